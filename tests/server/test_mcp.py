@@ -11,7 +11,7 @@ from mcp.client.stdio import stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
 import covey
-from covey.cli.approvals import whoami
+from covey.cli.output import whoami
 from covey.server.mcp import tools as mcp_tools
 from covey.tools.mcp import sdk
 from covey.types.schema import mismatch, schema_problem

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from covey.cli.loading import from_journal
 from covey.cli.options import json_option
 from covey.cli.output import note, print_json, print_table
 
@@ -20,12 +21,11 @@ if TYPE_CHECKING:
 @json_option
 def grants(run: str | None, everything: bool, as_json: bool) -> None:
     """List what the guardian has granted, in one run or in all."""
-    from covey.cli.invocation import from_journal
-    from covey.types.errors import ConfigError
+    from covey.journal.listing import unknown_run
 
     async def look_up(runtime: "Runtime") -> "list[Grant]":
         if run is not None and not await runtime.runs(run):
-            raise ConfigError(f'unknown run "{run}". List them with: covey runs')
+            raise unknown_run(run)
         return await runtime.grants(run)
 
     found = from_journal(look_up)
@@ -44,8 +44,6 @@ def grants(run: str | None, everything: bool, as_json: bool) -> None:
 @json_option
 def revoke(id: str, as_json: bool) -> None:
     """End a grant at once. Its agent gets no other for that resource in that run."""
-    from covey.cli.invocation import from_journal
-
     grant = from_journal(lambda runtime: runtime.revoke(id))
     if as_json:
         print_json(grant.to_json())
@@ -61,7 +59,7 @@ def rekey() -> None:
     """
     from covey.cli.stdin import HISTORY_FILE
     from covey.journal.keyring import KEY_VARIABLE, OLD_KEY_VARIABLE
-    from covey.journal.sqlite import rekey as rekeying
+    from covey.journal.sqlite.rekey import rekey as rekey_journal
     from covey.project.configuration import configuration
     from covey.project.settings import Settings
     from covey.types.errors import ConfigError
@@ -81,7 +79,7 @@ def rekey() -> None:
         raise ConfigError(
             "there is no journal yet. A new one is encrypted as soon as it has a key."
         )
-    rekeying.rekey(path, env.get(OLD_KEY_VARIABLE) or None, env[KEY_VARIABLE])
+    rekey_journal(path, env.get(OLD_KEY_VARIABLE) or None, env[KEY_VARIABLE])
     Path(HISTORY_FILE).unlink(missing_ok=True)  # It holds prompts in the clear.
     note(f"{os.path.relpath(path)} is now encrypted. Without {KEY_VARIABLE} it is lost.")
 

@@ -39,17 +39,17 @@ _SUBCOMMANDS = {
 class AlwaysAllowed:
     def __init__(self, project: Path) -> None:
         self._file = project / FILE
-        self._of_session: list[Rule] = []
+        self._session_rules: list[Rule] = []
         self._warn = cache(partial(logger.warning, "%s"))
 
     def matching(self, call: AskedCall) -> list[Rule]:
         """The rules that together allow the call. Empty if a person has to answer."""
         if not call.is_asked_by_default:
             return []
-        return _matching([*self._of_session, *self._of_project()], call)
+        return _matching([*self._session_rules, *self._project_rules()], call)
 
     def add_for_session(self, rules: Sequence[Rule]) -> None:
-        self._of_session += rules
+        self._session_rules += rules
 
     def add_for_project(self, rules: Sequence[Rule]) -> None:
         """Only appends, so the user's comments stay."""
@@ -65,7 +65,7 @@ class AlwaysAllowed:
         except OSError as error:
             raise ConfigError(f"{FILE}: cannot be written: {error.strerror}.") from None
 
-    def _of_project(self) -> list[Rule]:
+    def _project_rules(self) -> list[Rule]:
         """Read for each call, so that deleting a line takes effect at once."""
         try:
             lines = self._file.read_text("utf-8-sig", errors="replace").split("\n")

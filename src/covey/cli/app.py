@@ -14,6 +14,7 @@ from covey import __version__
 from covey.cli import (
     access,
     approvals,
+    audit,
     batch,
     blackboard,
     chat,
@@ -28,6 +29,7 @@ from covey.cli import (
     serve,
     telemetry,
     trace,
+    undo,
     users,
     waiting,
 )
@@ -44,6 +46,14 @@ from covey.cli.output import (
     show_logs,
 )
 from covey.system.signals import STOP_SIGNALS, on_stop_signal
+
+# These record no run, so they do without the trace exporter.
+_UNTRACED_COMMANDS = (
+    *("agents", "approvals", "audit", "backup", "blackboard", "cases", "check", "crashtest"),
+    *("doctor", "export", "feedback", "forget", "grants", "graph", "init", "journal", "knowledge"),
+    *("memory", "pools", "purge", "rekey", "replay", "revoke", "runs", "schema", "show", "spend"),
+    *("steer", "tools", "triggers"),
+)
 
 
 class _Commands(click.Group):
@@ -91,7 +101,7 @@ def covey(
         raise click.ClickException("the current folder no longer exists") from None
     if folder:
         _enter(Path(folder), create=context.invoked_subcommand == "init")
-    if _may_run_agents(context):
+    if context.invoked_subcommand not in _UNTRACED_COMMANDS and not _has_flag("-h", "--help"):
         context.with_resource(telemetry.exporting())
     if command := context.invoked_subcommand:
         _refuse_misplaced_options(context, command)
@@ -104,10 +114,11 @@ def covey(
         context.exit(context.invoke(running.run, name=agent, prompt=prompt or "", **options))
 
 
-_EXECUTING_MODULES = (running, chat, serve, mcp, batch, approvals, waiting, users, scaling, trace)
-_INSPECTING_MODULES = (runs, recorded, blackboard, memory, knowledge, access, project)
-for group in (*_EXECUTING_MODULES, *_INSPECTING_MODULES):
-    for each in group.COMMANDS:
+for module in (
+    *(access, approvals, audit, batch, blackboard, chat, knowledge, mcp, memory, project),
+    *(recorded, running, runs, scaling, serve, trace, undo, users, waiting),
+):
+    for each in module.COMMANDS:
         covey.add_command(each)
 add_completions(covey)
 
@@ -129,7 +140,7 @@ def execute() -> int:
             note(f"{error.ctx.get_usage()}\nTry `{error.ctx.command_path} --help`.\n")
         return _fail("usage", error.format_message(), EXIT_USAGE)
     except (click.Abort, KeyboardInterrupt) as error:
-        _print_no_run("interrupted", None)
+        _print_empty_outcome("interrupted", None)
         cause = error.__cause__ if isinstance(error, click.Abort) else error
         return 128 + (cause.number if isinstance(cause, Stopped) else signal.SIGINT)
     except Exception as error:
@@ -159,13 +170,12 @@ def _require_utf8(arguments: list[str]) -> None:
 
 def _fail(kind: str, message: str, code: int) -> int:
     show_error(message)
-    _print_no_run(None, {"kind": kind, "message": message})
+    _print_empty_outcome(None, {"kind": kind, "message": message})
     return code
 
 
-def _print_no_run(status: str | None, error: dict[str, str] | None) -> None:
-    # Check the raw arguments, since the error may be that they could not be parsed.
-    if "--json" in takewhile(lambda word: word != "--", sys.argv):
+def _print_empty_outcome(status: str | None, error: dict[str, str] | None) -> None:
+    if _has_flag("--json"):
         from dataclasses import replace
 
         from covey.types.usage import NOTHING
@@ -185,27 +195,13 @@ def _enter(folder: Path, *, create: bool) -> None:
         raise click.ClickException(f"-C {folder}: {error.strerror}") from None
 
 
-def _may_run_agents(context: click.Context) -> bool:
-    inspecting = (each for group in _INSPECTING_MODULES for each in group.COMMANDS)
-    inspect_only = {
-        each.name
-        for each in (
-            *inspecting,
-            approvals.approvals,
-            waiting.triggers,
-            users.steer,
-            users.spend,
-            users.forget,
-            scaling.pools,
-            scaling.journal,
-        )
-    }
-    asks_for_help = not {"-h", "--help"}.isdisjoint(takewhile(lambda word: word != "--", sys.argv))
-    return context.invoked_subcommand not in inspect_only and not asks_for_help
+def _has_flag(*flags: str) -> bool:
+    """Reads the raw arguments, which may be invalid, or not parsed yet."""
+    return any(word in flags for word in takewhile(lambda word: word != "--", sys.argv))
 
 
 def _refuse_misplaced_options(context: click.Context, command: str) -> None:
-    """Options before the subcommand would be silently ignored, and one could be a budget."""
+    """Options before the subcommand would be silently ignored, even a budget."""
     for option in context.command.params:
         source = context.get_parameter_source(option.name or "")
         if source is click.core.ParameterSource.COMMANDLINE and option.name != "folder":

@@ -4,7 +4,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from covey.cli.options import given_options, json_option, resume_options, together
+from covey.cli.loading import from_journal
+from covey.cli.options import (
+    by_option,
+    given_options,
+    json_option,
+    refuse_run_flags,
+    resume_options,
+    together,
+)
 from covey.cli.output import (
     command,
     describe_approval,
@@ -12,7 +20,6 @@ from covey.cli.output import (
     note,
     print_json,
     print_text,
-    whoami,
 )
 
 if TYPE_CHECKING:
@@ -26,7 +33,6 @@ if TYPE_CHECKING:
 @json_option
 def approvals(run: str | None, as_json: bool) -> None:
     """List what waits for an answer, in one run or in all."""
-    from covey.cli.invocation import from_journal
 
     async def read(runtime: "Runtime") -> list[tuple["Approval", str | None]]:
         waiting = await runtime.approvals(run)
@@ -45,12 +51,7 @@ def approvals(run: str | None, as_json: bool) -> None:
 
 _answer_options = together(
     click.argument("id"),
-    click.option(
-        "--by",
-        default=whoami,
-        metavar="WHO",
-        help="Who is answering, for the audit trail. Default: your login name.",
-    ),
+    by_option("Who is answering"),
     click.option(
         "--note", "remark", default="", help="The reason. After a rejection, the agent is told."
     ),
@@ -97,11 +98,11 @@ def _answer(
 ) -> int:
     from covey.cli.invocation import Invocation
 
-    if no_resume and (options["yes"] or any(given_options(options).values())):
-        raise click.UsageError("--no-resume runs nothing, so give the run's flags to covey resume")
+    if no_resume:
+        refuse_run_flags(options)
     answer = more | {"by": by, "note": remark, "data": json_argument(data, "--data")}
     with Invocation(options) as invocation:
-        _refuse_a_runs_id(invocation, verb, id)
+        _refuse_run_id(invocation, verb, id)
         give = getattr(invocation.runtime, verb)
         if not no_resume:
             return invocation.finish(give(id, **answer, **given_options(options)))
@@ -113,11 +114,11 @@ def _answer(
     return 0
 
 
-def _refuse_a_runs_id(invocation: "Invocation", verb: str, id: str) -> None:
+def _refuse_run_id(invocation: "Invocation", verb: str, id: str) -> None:
     """Run ids and approval ids look alike, and are printed side by side."""
     from covey.types.errors import ConfigError
 
-    if not invocation.knows(id):
+    if not invocation.has_run(id):
         return
     waiting = invocation.wait(invocation.runtime.approvals())
     if all(each.id != id for each in waiting):

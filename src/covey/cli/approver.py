@@ -18,7 +18,7 @@ from covey.types.errors import ConfigError
 from covey.types.outcome import Answer, Approval
 
 _PROMPT = "[y]es, [n]o or [l]ater, and a note if you like: "
-_PROMPT_IN_DOUBT = "[y]es, run it; [r]esult JSON, it did happen; [n]o, nobody knows; or [l]ater: "
+_PROMPT_IN_DOUBT = "[y]es, run it; [r]esult JSON, it did happen; [n]o, nobody has_run; or [l]ater: "
 _STEP_ENDS = (ev.StepCompleted, ev.StepFailed, ev.StepCancelled)
 _FOR_SESSION, _FOR_PROJECT = ("s", "session"), ("p", "project")
 
@@ -36,7 +36,7 @@ class TerminalApprover:
         self._unanswered: set[str] = set()
         """The approvals that are being asked, or whose answers are not in the journal yet."""
         self._open_calls: set[str] = set()
-        """The steps of tool calls. One that has yet to ask must be rejected too."""
+        """The steps of tool calls. A call that has yet to ask must be rejected too."""
         self._stopped_agent = ""
         self._is_stopping = self._has_stopped = False
 
@@ -81,7 +81,7 @@ class TerminalApprover:
         if answer := self._without_asking(call):
             return answer
         async with self._asking:
-            # An answer to the question before this one may settle this one too.
+            # An answer to the previous question may settle this question too.
             if (answer := self._without_asking(call)) or self._is_stopping:
                 return answer
             async with self._terminal.asking(approval):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from covey.cli.loading import from_journal
 from covey.cli.options import json_option
 from covey.cli.output import EXIT_FAILED, note, print_json, print_text, printable
 
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
 @json_option
 def audit(run: str, log_level: "LogLevel | None", verify: bool, as_json: bool) -> int:
     """Print a run's inputs, outputs, tool calls, decisions and approvals, in order."""
-    from covey.cli.invocation import from_journal
     from covey.reports.audit import trail
 
     async def read(runtime: "Runtime") -> tuple[list["Event"], "RunInfo"]:
@@ -72,3 +72,6 @@ def _rows(line: "Line") -> Iterator[str]:
 
 def _json(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False)
+
+
+COMMANDS = (audit,)

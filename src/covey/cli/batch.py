@@ -170,23 +170,15 @@ def _batch_options(file: str, options: dict[str, Any]) -> dict[str, Any]:
 
 def _file_format(invocation: "Invocation", options: dict[str, Any]) -> dict[str, str]:
     """The file format stored with this run id, overridden by any flags that were given."""
-    from covey.execution.run_state import RunState
     from covey.runtime.batch.file_format import FileFormat
 
-    run, stored = options["id"], {}
-    if invocation.knows(run):
-        stored = RunState(
-            invocation.wait(invocation.services.store.verified_events(run))
-        ).terms.options
+    run = options["id"]
+    stored = invocation.recorded_state(run).terms.options if invocation.has_run(run) else {}
     return FileFormat.of(stored).given() | FileFormat.of(options).given()
 
 
 def _run_options(options: dict[str, Any]) -> Any:
-    return {
-        "id": options["id"],
-        "labels": dict(options["labels"]),
-        **given_options(options),
-    }
+    return {"id": options["id"], "labels": dict(options["labels"]), **given_options(options)}
 
 
 COMMANDS = (batch, evaluate)

@@ -8,7 +8,15 @@ from typing import Any
 
 from covey.cli.evaluation_report import finish_evaluation
 from covey.cli.invocation import Invocation
-from covey.cli.output import command, note, print_json, print_text, printable, spending
+from covey.cli.output import (
+    comma_separated,
+    command,
+    note,
+    print_json,
+    print_text,
+    printable,
+    spending,
+)
 from covey.execution.run_state import RunState
 from covey.runtime.batch import agent as batch
 from covey.runtime.batch.child_runs import with_format
@@ -24,7 +32,7 @@ from covey.types.values import decode, encode
 
 
 def resume_batch(invocation: Invocation, run: str, options: Any, format: FileFormat) -> int:
-    state = RunState(invocation.wait(invocation.services.store.verified_events(run)))
+    state = invocation.recorded_state(run)
     command = amended_command(invocation.services, run, options)
     command = invocation.wait(with_format(invocation.services.store, command, format))
     if state.started.agent == evaluation.NAME:
@@ -35,35 +43,30 @@ def resume_batch(invocation: Invocation, run: str, options: Any, format: FileFor
 
 
 def finish_batch(invocation: Invocation, run_command: Start | Resume, state: RunState) -> int:
-    manager, batch_options = invocation.manager, state.terms.options | run_command.terms.options
+    services, store = invocation.services, invocation.services.store
+    batch_options = state.terms.options | run_command.terms.options
     with contextlib.ExitStack() as stack:
         # Read the file here too, so that a bad file is reported before any run starts.
-        batch_input = BatchInput(
-            manager.services, Task.from_json(state.started.task), batch_options["file"]
-        )
+        task = Task.from_json(state.started.task)
+        batch_input = BatchInput(services, task, batch_options["file"])
         stack.callback(batch_input.close)
         if "pages" in batch_options and not Path(batch_options["file"]).exists():
             # The batch was started on another machine.
-            invocation.wait(batch.fill(batch_input, manager.services.store, batch_options))
+            invocation.wait(batch.fill(batch_input, store, batch_options))
             batch_options = batch_options | {"out": None}
         else:
             batch_input.read(FileFormat.of(batch_options))
-        invocation.wait(
-            batch.require_same_rows(manager.services.store, run_command.id, batch_input)
-        )
-        invocation.wait(
-            batch.require_no_repeats(manager.services.store, run_command.id, batch_input)
-        )
-        run_command = (
-            batch.with_rows(run_command, batch_input) if manager.services.cluster else run_command
-        )
+        invocation.wait(batch.require_same_rows(store, run_command.id, batch_input))
+        invocation.wait(batch.require_no_repeats(store, run_command.id, batch_input))
+        if services.cluster:
+            run_command = batch.with_rows(run_command, batch_input)
         outcome = invocation.execute(invocation.start_or_resume(run_command))
         if outcome.status == "running":
             return invocation.report(outcome)
         spool = stack.enter_context(tempfile.TemporaryFile())
 
         async def collect() -> None:
-            async for result in batch.results(manager.services.store, outcome, batch_input):
+            async for result in batch.results(store, outcome, batch_input):
                 spool.write(encode(result) + b"\n")
             spool.seek(0)
 
@@ -77,10 +80,10 @@ def finish_batch(invocation: Invocation, run_command: Start | Resume, state: Run
     if invocation.as_json:
         print_json(outcome.to_json())
     counts = [f"{count:,} {what}" for what, count in (outcome.result or {}).items() if count]
-    note(", ".join(filter(None, [f"batch {outcome.run}", *counts, spending(outcome.usage)])))
+    note(comma_separated(f"batch {outcome.run}", *counts, spending(outcome.usage)))
     if outcome.status == "waiting":
         # The outcome lists only the first rows that wait.
-        if invocation.wait(manager.services.store.count_approvals(outcome.run)):
+        if invocation.wait(store.count_approvals(outcome.run)):
             note(f"See what they ask with: {command('approvals')}")
         others = [each for each in outcome.waits if each.kind != "approval"]
         invocation.explain(replace(outcome, approvals=[], waits=others))

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from covey.cli.loading import from_journal
 from covey.cli.options import json_option, value_argument, value_of
 from covey.cli.output import (
     EXIT_FAILED,
     command,
+    counted,
     masked,
     note,
     print_json,
@@ -45,7 +47,6 @@ def blackboard() -> None:
 @json_option
 def list_(board: str | None, prefix: str, as_json: bool) -> None:
     """List the boards, or the entries of one."""
-    from covey.cli.invocation import from_journal
     from covey.types.values import as_text, clip
 
     if board is None:
@@ -53,7 +54,7 @@ def list_(board: str | None, prefix: str, as_json: bool) -> None:
         listed = [{"board": name, "keys": count} for name, count in counts.items()]
         columns = ["board", "keys"]
     else:
-        listed = [each.to_json() for each in _using(board, lambda opened: opened.list(prefix))]
+        listed = [each.to_json() for each in _with_board(board, lambda opened: opened.list(prefix))]
         columns = ["key", "version", "by", "value"]
     if as_json:
         print_json(listed)
@@ -76,7 +77,7 @@ def list_(board: str | None, prefix: str, as_json: bool) -> None:
 @json_option
 def get(board: str, key: str, wait: float | None, as_json: bool) -> int:
     """Print a key's value. Exits 1 if there is none."""
-    entry = _using(board, lambda b: b.wait(key, timeout=wait) if wait else b.read(key))
+    entry = _with_board(board, lambda b: b.wait(key, timeout=wait) if wait else b.read(key))
     if as_json:
         print_json(entry and entry.to_json())
     elif entry:
@@ -101,7 +102,7 @@ def get(board: str, key: str, wait: float | None, as_json: bool) -> int:
 def write(board: str, key: str, value: str, text: bool, as_json: bool, **options: Any) -> None:
     """Write a key. VALUE is JSON, or else text; - reads it from stdin."""
     content = value_of(value, text=text)
-    version = _changing(board, lambda opened: opened.write(key, content, **options))
+    version = _change(board, lambda opened: opened.write(key, content, **options))
     if as_json:
         print_json({"key": key, "version": version})
     note(f'"{key}" is at version {version}.')
@@ -114,7 +115,7 @@ def write(board: str, key: str, value: str, text: bool, as_json: bool, **options
 @json_option
 def delete(board: str, key: str, if_version: int | None, as_json: bool) -> None:
     """Delete a key."""
-    deleted = _changing(board, lambda opened: opened.delete(key, if_version=if_version))
+    deleted = _change(board, lambda opened: opened.delete(key, if_version=if_version))
     _report_deleted(int(deleted), as_json)
 
 
@@ -124,7 +125,7 @@ def delete(board: str, key: str, if_version: int | None, as_json: bool) -> None:
 @json_option
 def clear(board: str, prefix: str, as_json: bool) -> None:
     """Delete every key, or those that start with PREFIX."""
-    _report_deleted(_changing(board, lambda opened: opened.clear(prefix)), as_json)
+    _report_deleted(_change(board, lambda opened: opened.clear(prefix)), as_json)
 
 
 @blackboard.command(epilog="\b\nExample:\n  covey blackboard status prices")
@@ -132,7 +133,7 @@ def clear(board: str, prefix: str, as_json: bool) -> None:
 @json_option
 def status(board: str, as_json: bool) -> None:
     """Say whether a board is paused or throttled."""
-    controls = _using(board, lambda opened: opened.controls())
+    controls = _with_board(board, lambda opened: opened.controls())
     if as_json:
         return print_json(asdict(controls))
     spacing = f", with writes {controls.throttle:g} s apart" * bool(controls.throttle)
@@ -164,13 +165,11 @@ def throttle(board: str, seconds: float, as_json: bool) -> None:
     _control(board, lambda opened: opened.throttle(seconds), as_json)
 
 
-def _using(board: str, work: Callable[["Blackboard"], Awaitable[T]]) -> T:
-    from covey.cli.invocation import from_journal
-
+def _with_board(board: str, work: Callable[["Blackboard"], Awaitable[T]]) -> T:
     return from_journal(lambda runtime: work(runtime.blackboard(board, by=whoami())))
 
 
-def _changing(board: str, work: Callable[["Blackboard"], Awaitable[T]]) -> T:
+def _change(board: str, work: Callable[["Blackboard"], Awaitable[T]]) -> T:
     """Apply a change. If the board is paused, fail at once and do not wait."""
     from covey.types.errors import CoveyError
 
@@ -182,18 +181,18 @@ def _changing(board: str, work: Callable[["Blackboard"], Awaitable[T]]) -> T:
             raise CoveyError(f"{board} is paused. To lift that: {hint}", kind="paused")
         return await work(opened)
 
-    return _using(board, unless_paused)
+    return _with_board(board, unless_paused)
 
 
 def _control(board: str, work: Callable[["Blackboard"], Awaitable[None]], as_json: bool) -> None:
-    _using(board, work)
+    _with_board(board, work)
     click.get_current_context().invoke(status, board=board, as_json=as_json)
 
 
 def _report_deleted(count: int, as_json: bool) -> None:
     if as_json:
         print_json({"deleted": count})
-    note(f"Deleted {count} key{'s' * (count != 1)}.")
+    note(f"Deleted {counted(count, 'key')}.")
 
 
 COMMANDS = (blackboard,)

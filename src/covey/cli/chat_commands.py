@@ -8,9 +8,9 @@ from typing import Any
 
 from covey.agents.model import ModelAgent
 from covey.cli.invocation import Invocation
-from covey.cli.output import note, print_diff, print_table, print_text, spending, whoami
+from covey.cli.output import counted, note, print_diff, print_table, print_text, spending, whoami
 from covey.cli.stdin import is_piped
-from covey.cli.waiting import print_effects
+from covey.cli.undo import print_effects
 from covey.journal.listing import RunInfo
 from covey.project.commands import command_files, split_line
 from covey.reports import conversation
@@ -83,7 +83,7 @@ class ChatCommands:
         return prompt
 
     def _listed(self) -> dict[str, tuple[str, str]]:
-        """Each command's argument hint and description. A built-in hides one of the project's."""
+        """Each command's argument hint and description. Built-ins hide project commands."""
         listed = {name: (e.argument_hint, e.description) for name, e in self._built_in.items()}
         for each in self._project.commands():
             listed.setdefault(each.name, (each.argument_hint, each.description))
@@ -93,9 +93,8 @@ class ChatCommands:
     def _turns(self) -> list[RunInfo]:
         """Newest first."""
         session, user = self._options["session"], self._options["user"]
-        return self._invocation.wait(conversation.runs_of(self._services.store, session, user))[
-            ::-1
-        ]
+        turns = self._invocation.wait(conversation.runs_of(self._services.store, session, user))
+        return turns[::-1]
 
     def _exit(self) -> None:
         self.has_exited = True
@@ -117,14 +116,13 @@ class ChatCommands:
         if not (turns := self._turns()):
             return note("This conversation has no turns yet.")
         total = spending(sum((each.usage for each in turns), NOTHING)) or "no tokens"
-        latest, count = spending(turns[0].usage) or "no tokens", len(turns)
-        return print_text(f"Latest turn: {latest}\n{count} turn{'s' * (count > 1)}: {total}")
+        latest = spending(turns[0].usage) or "no tokens"
+        return print_text(f"Latest turn: {latest}\n{counted(len(turns), 'turn')}: {total}")
 
     def _model(self, name: str | None = None) -> None:
         services, agent = self._services, self._services.agent(self._agent)
         wanted = name or self._options["model"] or self._model_of_conversation()
         chosen = None if wanted == DEFAULT_MODEL else wanted
-        has_model = isinstance(agent, ModelAgent)
         own = agent.model if isinstance(agent, ModelAgent) else None
         terms = Terms(model=[*filter(None, [chosen])], default_model=services.default_model())
         if chosen and len(chosen.split()) > 1:
@@ -133,9 +131,10 @@ class ChatCommands:
         if name is not None:
             services.require(first)
             self._options["model"] = name
-        whose = (
-            "every agent" if chosen else self._agent if has_model else "agents that name no model"
-        )
+        if chosen:
+            whose = "every agent"
+        else:
+            whose = self._agent if isinstance(agent, ModelAgent) else "agents that name no model"
         then = f" (then {', '.join(each.name for each in fallbacks)})" * bool(fallbacks)
         print_text(f"{first.name}{then}, for {whose}")
 
@@ -161,7 +160,7 @@ class ChatCommands:
             return note("No turn of this conversation has anything to undo.")
         note(_describe(turn))
         print_effects(plan)
-        if is_piped() and not invocation.says_yes:
+        if is_piped() and not invocation.assumes_yes:
             raise ConfigError("/undo asks first, and a pipe cannot answer. Pass --yes.")
         if not (is_piped() or invocation.confirm("Undo this turn? [y]es or [n]o: ")):
             return note("Nothing was undone.")

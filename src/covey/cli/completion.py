@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 
 import click
 
+from covey.cli.loading import from_journal
+
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
@@ -54,14 +56,10 @@ def _agents() -> list[str]:
 
 
 def _runs() -> list[str]:
-    from covey.cli.invocation import from_journal
-
     return [each.run for each in from_journal(lambda runtime: runtime.runs(limit=MAX_RUNS))]
 
 
 def _approvals() -> list[str]:
-    from covey.cli.invocation import from_journal
-
     return [each.id for each in from_journal(lambda runtime: runtime.approvals())]
 
 

@@ -21,8 +21,8 @@ from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.output.vt100 import Vt100_Output
 
 from covey.cli.output import printable
+from covey.cli.progress import FRAMES_PER_SECOND
 from covey.cli.stdin import EXITS, PROMPT, Escaped, discard_typed
-from covey.cli.terminal import FRAMES_PER_SECOND
 
 # Escape also begins the codes of arrow keys and of Alt with a key, so it waits for what may follow.
 ESCAPE_SECONDS = 0.1
@@ -30,7 +30,7 @@ MENU_ROWS = 6
 
 
 class Editor:
-    """Enter puts a line in `lines`. What is not sent yet stays in the editor when that closes."""
+    """Enter puts a line in `lines`. An unsent draft is kept while the editor is closed."""
 
     def __init__(self, history: History, commands: Callable[[], Mapping[str, str]]) -> None:
         """`commands` returns the description of each slash command, by its name."""
@@ -246,7 +246,7 @@ class _Input(Vt100Input):
 class _AbovePrompt:
     """A stream whose lines appear above the open prompt.
 
-    prompt_toolkit's own writes them later from a thread, so they could follow the turn's answer.
+    prompt_toolkit's `patch_stdout` writes lines from a thread, possibly after the turn's answer.
     """
 
     def __init__(self, stream: TextIO) -> None:

@@ -10,6 +10,7 @@ import click
 from covey.cli.invocation import Invocation
 from covey.cli.output import (
     EXIT_FAILED,
+    comma_separated,
     located,
     note,
     print_json,
@@ -66,11 +67,11 @@ def finish_evaluation(
         print_json(outcome.to_json())
     elif outcome.status == "completed":
         _print_report(outcome.result)
-    facts = [f"evaluation {outcome.run} {outcome.status}", spending(outcome.usage)]
-    note(", ".join(filter(None, facts)))
+    note(comma_separated(f"evaluation {outcome.run} {outcome.status}", spending(outcome.usage)))
     invocation.explain(outcome)
-    for key in filter(options.get, _WRITERS) if outcome.status == "completed" else ():
-        _write(Path(options[key]), _WRITERS[key](outcome.result))
+    if outcome.status == "completed":
+        for key in filter(options.get, _WRITERS):
+            _write(Path(options[key]), _WRITERS[key](outcome.result))
     for problem in problems:
         note(f"Failed: {problem}")
     return EXIT_FAILED if problems else invocation.exit_code(outcome)

@@ -7,15 +7,15 @@ import signal
 import sys
 from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
+from covey.cli.loading import load
 from covey.cli.output import (
     Stopped,
+    comma_separated,
     command,
     describe_approval,
     is_terminal,
-    mask_output,
     note,
     print_json,
     print_value,
@@ -24,9 +24,9 @@ from covey.cli.output import (
 )
 from covey.cli.progress import Progress
 from covey.cli.stdin import Escaped, can_ask
-from covey.project.configuration import configuration, read_dotenv
+from covey.execution.run_state import RunState
 from covey.runtime.commands import Resume, Start
-from covey.runtime.runtime import Runtime, config_of, manager_of
+from covey.runtime.runtime import manager_of
 from covey.system.signals import on_stop_signal
 from covey.types import events as ev
 from covey.types.errors import CoveyError, Failure
@@ -46,56 +46,32 @@ MAX_DETOURS_SHOWN = MAX_WAITS_SHOWN = 20
 EXIT_CODES = {"completed": 0, "failed": 1, "waiting": 3, "rejected": 4, "cancelled": 5}
 
 
-def export_dotenv() -> None:
-    """The project's own code may expect `.env` in the environment."""
-    for name, value in read_dotenv(Path.cwd()).items():
-        # An ASCII locale cannot hold every value. covey itself reads them from the file.
-        with contextlib.suppress(UnicodeEncodeError):
-            os.environ.setdefault(name, value)
-
-
-def load(**overrides: Any) -> Runtime:
-    """Load the project in the current folder."""
-    export_dotenv()
-    with stdout_diverted():
-        runtime = Runtime.load(**overrides)
-    mask_output(config_of(runtime).secrets)
-    return runtime
-
-
-def from_journal(work: Callable[[Runtime], Awaitable[T]]) -> T:
-    """Use the project's journal without running any of its code."""
-
-    async def use() -> T:
-        async with Runtime(**configuration(Path.cwd(), {})) as runtime:
-            mask_output(config_of(runtime).secrets)
-            return await work(runtime)
-
-    return asyncio.run(use())
-
-
 class Invocation:
-    def __init__(self, options: dict[str, Any], *, shows_progress: bool = True) -> None:
-        self._options = options
-        self.as_json = options.get("as_json", False)
-        self._progress = Progress(verbose=options["verbose"])
+    def __init__(
+        self, options: Mapping[str, Any] | None = None, *, shows_progress: bool = True
+    ) -> None:
+        """`options` are the command's flags, if it takes those of a run."""
+        options = options or {}
+        self.as_json: bool = options.get("as_json", False)
+        self.detached: bool = options.get("detach", False)
+        self.assumes_yes: bool = options.get("yes", False)
+        self._verbose: bool = options.get("verbose", False)
+        self._progress = Progress(verbose=self._verbose)
         self._terminal: Terminal | None = None
         if shows_progress and is_terminal(sys.stderr):
             from covey.cli import terminal
 
             self._terminal = terminal.Terminal(self._progress)
         self._display: Terminal | Bar | None = self._terminal
-        self.detached: bool = options.get("detach", False)
-        self.says_yes: bool = options["yes"]
         self._is_batch = False
         self._approver: TerminalApprover | None = None
         self.editor: Editor | None = None
         ask = self._ask if self._terminal and can_ask() else None
-        self.runtime = load(yes=options["yes"], on_approval=ask, detach=self.detached)
+        self.runtime = load(yes=self.assumes_yes, on_approval=ask, detach=self.detached)
         self._stop_progress: Callable[[], None] = lambda: None
-        if self._terminal or options["verbose"]:
+        if self._terminal or self._verbose:
             self._stop_progress = self.runtime.subscribe(self._progress)
-        self.signal: int | None = None
+        self.stop_signal: int | None = None
         self.runtime.subscribe(self._interrupt_if_signalled)
         self._runner = asyncio.Runner()
         self.manager = self.wait(manager_of(self.runtime))
@@ -135,15 +111,15 @@ class Invocation:
 
     def _stop_turn(self) -> None:
         """Like a first Ctrl-C, however often it is called: a second would cut effects short."""
-        if not self.signal:
-            self.signal = signal.SIGINT
+        if not self.stop_signal:
+            self.stop_signal = signal.SIGINT
             self.runtime.interrupt()
 
     def prepare_for_batch(self) -> None:
         """Set up for a batch: show a bar in place of the tree, and never block on a prompt."""
         self._is_batch = True
         self._stop_progress()
-        if self._options["verbose"]:
+        if self._verbose:
             self.runtime.subscribe(_log_of_each_run())
         if self._terminal:
             from covey.cli import bar
@@ -166,6 +142,7 @@ class Invocation:
         return self._runner.run(result())
 
     def quietly(self, work: Awaitable[T]) -> T:
+        """Like `wait`, for work that runs the project's code, whose output goes to stderr."""
         with stdout_diverted():
             return self.wait(work)
 
@@ -174,7 +151,10 @@ class Invocation:
         self.services.agent(name := self.services.registry.entry(typed))
         return name
 
-    def knows(self, run: str | None) -> bool:
+    def recorded_state(self, run: str) -> RunState:
+        return RunState(self.wait(self.services.store.verified_events(run)))
+
+    def has_run(self, run: str | None) -> bool:
         return run is not None and bool(self.wait(self.runtime.runs(run)))
 
     def execute(self, work: Awaitable[T], *, keep_tree: bool = True) -> T:
@@ -186,13 +166,15 @@ class Invocation:
                     await stack.enter_async_context(self._display.showing(keep=keep_tree))
                 return await work
 
-        self.signal = None
+        self.stop_signal = None
         with self._signals():
             try:
                 return self.quietly(watched())
             except CoveyError:
-                if self.signal:  # Such as while waiting for another process to release the run.
-                    raise Stopped(self.signal) from None
+                if (
+                    self.stop_signal
+                ):  # Such as while waiting for another process to release the run.
+                    raise Stopped(self.stop_signal) from None
                 raise
 
     async def start_or_resume(self, command: Start | Resume) -> Outcome:
@@ -215,19 +197,18 @@ class Invocation:
         else:
             print_result(outcome)
         self.explain(outcome)
-        if self._terminal or self._options["verbose"]:
-            facts = [f"run {outcome.run} {outcome.status}", spending(outcome.usage)]
-            note(", ".join(filter(None, facts)))
+        if self._terminal or self._verbose:
+            note(comma_separated(f"run {outcome.run} {outcome.status}", spending(outcome.usage)))
         return self.exit_code(outcome)
 
     def exit_code(self, outcome: Outcome) -> int:
         if outcome.status == "running" and self.detached:
             return 0
-        return EXIT_CODES.get(outcome.status, 128 + (self.signal or signal.SIGINT))
+        return EXIT_CODES.get(outcome.status, 128 + (self.stop_signal or signal.SIGINT))
 
     def explain(self, outcome: Outcome) -> None:
         """Say why a run did not complete, and which command continues it."""
-        resume = command("resume", outcome.run, *["--yes"] * self._options["yes"])
+        resume = command("resume", outcome.run, *["--yes"] * self.assumes_yes)
         for detour in outcome.detours[:MAX_DETOURS_SHOWN]:
             note(_describe_detour(detour))
         if (more := len(outcome.detours) - MAX_DETOURS_SHOWN) > 0:
@@ -235,7 +216,7 @@ class Invocation:
         if outcome.status == "waiting":
             for approval in outcome.approvals:
                 note(describe_approval(approval))
-                if approval.needs_person and self._options["yes"]:
+                if approval.needs_person and self.assumes_yes:
                     note("  Only a person can answer this question:")
                 note(_ways_to_answer(approval))
             self._explain_waits(outcome)
@@ -289,7 +270,7 @@ class Invocation:
 
     def _interrupt_if_signalled(self, event: ev.Event) -> None:
         """Interrupt a run as it starts, if a signal arrived before there was a run to interrupt."""
-        if self.signal and isinstance(event, ev.RunStarted | ev.RunResumed):
+        if self.stop_signal and isinstance(event, ev.RunStarted | ev.RunResumed):
             self._runner.get_loop().call_soon(self.runtime.interrupt)
 
     @contextlib.contextmanager
@@ -297,11 +278,11 @@ class Invocation:
         loop = self._runner.get_loop()
 
         def stop(number: int) -> None:
-            if self.signal and self.editor:  # The next signal may exit at once.
+            if self.stop_signal and self.editor:  # The next signal may exit at once.
                 self.editor.restore_terminal()
             # A chat goes on after Escape or Ctrl-C, but must end for a SIGTERM that follows.
-            self.signal = (
-                number if number == signal.SIGTERM and self.editor else self.signal or number
+            self.stop_signal = (
+                number if number == signal.SIGTERM and self.editor else self.stop_signal or number
             )
             if not loop.is_closed():
                 loop.call_soon_threadsafe(self.runtime.interrupt)
@@ -321,7 +302,7 @@ def _describe_detour(detour: Detour) -> str:
 
 
 def _is_mistake_in_workflow(error: Failure) -> bool:
-    """The run's own `--reject-if` is not one, since a resume can correct that condition."""
+    """An error in the run's own `--reject-if` does not count, since a resume can correct it."""
     return error.kind in ("condition", "no_route") and not error.message.startswith("reject_if: ")
 
 
@@ -355,4 +336,4 @@ def print_result(outcome: Outcome) -> None:
     if outcome.result is not None and outcome.status in ("completed", "rejected"):
         print_value(answer_in(displayed(outcome.result)))
         for each in outcome.citations:
-            note(", ".join(filter(None, [f"[{each.id}] {each.source}", each.location])))
+            note(comma_separated(f"[{each.id}] {each.source}", each.location))

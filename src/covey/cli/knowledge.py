@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from covey.cli.options import json_option
-from covey.cli.output import is_terminal, masked, note, print_json, print_text
+from covey.cli.options import json_option, search_limit_option
+from covey.cli.output import comma_separated, is_terminal, masked, note, print_json, print_text
 
 if TYPE_CHECKING:
     from covey.knowledge.sync import SyncReport
@@ -60,20 +60,14 @@ async def _sync(runtime: "Runtime", name: str) -> "SyncReport":
     bar = Bar()
     async with bar.showing() if is_terminal(sys.stderr) else contextlib.nullcontext():
         return await runtime.knowledge(name).sync(
-            lambda done, of: bar(Progress(done=done, total=of))
+            lambda done, total: bar(Progress(done=done, total=total))
         )
 
 
 @knowledge.command(epilog="\b\nExample:\n  covey knowledge search handbook 'parental leave' --json")
 @click.argument("name")
 @click.argument("query")
-@click.option(
-    "--limit",
-    type=click.IntRange(1),
-    default=5,
-    metavar="N",
-    help="The most results to list. Default: 5.",
-)
+@search_limit_option
 @click.option("--user", help="Also search the documents that this user may see.")
 @click.option(
     "--label",
@@ -93,14 +87,15 @@ def search(
         raise click.UsageError(f"--label {wrong[0]}: write KEY=VALUE")
     given = dict(each.split("=", 1) for each in labels)
     found = _in_project(
-        lambda each: each.knowledge(name).search(query, limit, user=user, labels=given)
+        lambda runtime: runtime.knowledge(name).search(query, limit, user=user, labels=given)
     )
     if as_json:
         print_json([each.to_json() for each in found])
-    elif not found:
+        return
+    if not found:
         note(f"Nothing in {name} matches.")
-    for each in () if as_json else found:
-        where = ", ".join(filter(None, [each.source, each.location]))
+    for each in found:
+        where = comma_separated(each.source, each.location)
         print_text(f"{each.score:.2f}  {where}\n      {clip(masked(each.text), SHOWN_CHARACTERS)}")
 
 
@@ -108,7 +103,7 @@ def _in_project(work: Callable[["Runtime"], Awaitable[T]]) -> T:
     """The whole project is read, since its other files may have rules on what may be read."""
     from covey.cli.invocation import Invocation
 
-    with Invocation({"verbose": False, "yes": False}, shows_progress=False) as invocation:
+    with Invocation(shows_progress=False) as invocation:
         return invocation.wait(work(invocation.runtime))
 
 

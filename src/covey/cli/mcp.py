@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, TextIO, TypeVar
 
 import click
 
+from covey.cli.loading import from_journal, load
+from covey.cli.options import enter_folder, folder_options
 from covey.cli.output import note, whoami
 
 if TYPE_CHECKING:
@@ -22,15 +24,11 @@ T = TypeVar("T")
     subcommand_metavar="[COMMAND]",
     epilog="\b\nExamples:\n  covey mcp --working-dir ~/shop\n  covey mcp login tickets",
 )
-@click.option("--working-dir", metavar="DIR", help="The project. The same as -C.")
-@click.option("--workspace", metavar="DIR", help="Where file tools work. Default: the project.")
+@folder_options
 @click.pass_context
 def mcp(context: click.Context, working_dir: str | None, workspace: str | None) -> None:
     """Serve the agents as MCP tools on stdin and stdout, or log in to an MCP server."""
-    from covey.runtime.run_options import directory
-
-    workspace = workspace and str(directory(workspace))
-    os.chdir(directory(working_dir or "."))
+    workspace = enter_folder(working_dir, workspace)
     if context.invoked_subcommand is None:
         _serve(workspace)
 
@@ -66,7 +64,6 @@ def logout(server: str) -> None:
 
 
 def _with_login(server: str, work: "Callable[[Login], Awaitable[T]]") -> T:
-    from covey.cli.invocation import from_journal
     from covey.runtime.runtime import Runtime, manager_of
 
     async def use(runtime: Runtime) -> T:
@@ -78,7 +75,6 @@ def _with_login(server: str, work: "Callable[[Login], Awaitable[T]]") -> T:
 def _serve(workspace: str | None) -> None:
     import asyncio
 
-    from covey.cli.invocation import load
     from covey.server.mcp.routes import require_sdk_to_serve
 
     require_sdk_to_serve()

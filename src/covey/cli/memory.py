@@ -6,8 +6,17 @@ from typing import TYPE_CHECKING, TypeVar
 
 import click
 
-from covey.cli.options import json_option, together, value_argument, value_of
-from covey.cli.output import EXIT_FAILED, masked, note, print_json, print_table, print_value
+from covey.cli.loading import from_journal
+from covey.cli.options import json_option, search_limit_option, together, value_argument, value_of
+from covey.cli.output import (
+    EXIT_FAILED,
+    counted,
+    masked,
+    note,
+    print_json,
+    print_table,
+    print_value,
+)
 
 if TYPE_CHECKING:
     from covey.state.memory.api import Memory
@@ -37,7 +46,7 @@ def memory() -> None:
 def put(key: str, value: str, text: bool, user: str | None, as_json: bool) -> None:
     """Store a value. VALUE is JSON, or else text; - reads it from stdin."""
     content = value_of(value, text=text)
-    _using(user, lambda opened: opened.put(key, content))
+    _with_memory(user, lambda opened: opened.put(key, content))
     if as_json:
         print_json({"key": key})
     note(f'Stored "{key}".')
@@ -49,7 +58,7 @@ def put(key: str, value: str, text: bool, user: str | None, as_json: bool) -> No
 def get(key: str, user: str | None, as_json: bool) -> int:
     """Print a key's value. Exits 1 if there is none."""
     absent = object()
-    value = _using(user, lambda opened: opened.get(key, absent))
+    value = _with_memory(user, lambda opened: opened.get(key, absent))
     if as_json:
         print_json(None if value is absent else {"key": key, "value": value})
     elif value is absent:
@@ -61,19 +70,13 @@ def get(key: str, user: str | None, as_json: bool) -> int:
 
 @memory.command(epilog="\b\nExample:\n  covey memory search 'what does she eat' --user ann")
 @click.argument("query")
-@click.option(
-    "--limit",
-    type=click.IntRange(1),
-    default=5,
-    metavar="N",
-    help="The most results to list. Default: 5.",
-)
+@search_limit_option
 @_options
 def search(query: str, limit: int, user: str | None, as_json: bool) -> None:
     """List the entries most like QUERY, best first."""
     from covey.types.values import as_text, clip
 
-    matches = _using(user, lambda opened: opened.search(query, limit))
+    matches = _with_memory(user, lambda opened: opened.search(query, limit))
     if as_json:
         print_json([*map(asdict, matches)])
     elif matches:
@@ -89,7 +92,7 @@ def search(query: str, limit: int, user: str | None, as_json: bool) -> None:
 @_options
 def list_(prefix: str, user: str | None, as_json: bool) -> None:
     """List every key, or those that start with PREFIX."""
-    keys = _using(user, lambda opened: opened.keys(prefix))
+    keys = _with_memory(user, lambda opened: opened.keys(prefix))
     if as_json:
         print_json(keys)
     elif keys:
@@ -103,7 +106,7 @@ def list_(prefix: str, user: str | None, as_json: bool) -> None:
 @_options
 def delete(key: str, user: str | None, as_json: bool) -> None:
     """Delete a key."""
-    _report_deleted(int(_using(user, lambda opened: opened.delete(key))), user, as_json)
+    _report_deleted(int(_with_memory(user, lambda opened: opened.delete(key))), user, as_json)
 
 
 @memory.command(epilog="\b\nExample:\n  covey memory clear --user ann")
@@ -111,19 +114,17 @@ def delete(key: str, user: str | None, as_json: bool) -> None:
 @_options
 def clear(prefix: str, user: str | None, as_json: bool) -> None:
     """Erase every key of one user, or those that start with PREFIX."""
-    _report_deleted(_using(user, lambda opened: opened.clear(prefix)), user, as_json)
+    _report_deleted(_with_memory(user, lambda opened: opened.clear(prefix)), user, as_json)
 
 
-def _using(user: str | None, work: Callable[["Memory"], Awaitable[T]]) -> T:
-    from covey.cli.invocation import from_journal
-
+def _with_memory(user: str | None, work: Callable[["Memory"], Awaitable[T]]) -> T:
     return from_journal(lambda runtime: work(runtime.memory(user)))
 
 
 def _report_deleted(count: int, user: str | None, as_json: bool) -> None:
     if as_json:
         print_json({"deleted": count})
-    note(f"Deleted {count} key{'s' * (count != 1)} {_where(user)}.")
+    note(f"Deleted {counted(count, 'key')} {_where(user)}.")
 
 
 def _where(user: str | None) -> str:

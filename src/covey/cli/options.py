@@ -1,5 +1,6 @@
 """Flags that several commands share."""
 
+import os
 from collections.abc import Callable
 from datetime import timedelta
 from decimal import Decimal, InvalidOperation
@@ -7,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from covey.cli.output import located
+from covey.cli.output import located, whoami
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -51,6 +52,20 @@ def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+workspace_option = click.option(
+    "--workspace", metavar="DIR", help="Where file tools work. Default: the project."
+)
+folder_options = together(
+    click.option("--working-dir", metavar="DIR", help="The project. The same as -C."),
+    workspace_option,
+)
+search_limit_option = click.option(
+    "--limit",
+    type=click.IntRange(1),
+    default=5,
+    metavar="N",
+    help="The most results to list. Default: 5.",
+)
 value_argument = together(
     click.argument("value"),
     click.option("--text", is_flag=True, help="Take VALUE as text, even if it reads as JSON."),
@@ -72,6 +87,20 @@ def value_of(written: str, *, text: bool) -> Any:
         if written.lstrip().startswith(("{", "[")):
             raise ConfigError(f"{error} To store it as text, pass --text.") from None
         return written
+
+
+def enter_folder(working_dir: str | None, workspace: str | None) -> str | None:
+    """Apply `folder_options`. Returns the workspace, resolved before the folder changes."""
+    from covey.runtime.run_options import directory
+
+    workspace = workspace and str(directory(workspace))
+    os.chdir(directory(working_dir or "."))
+    return workspace
+
+
+def by_option(who: str) -> Callable[[F], F]:
+    help = f"{who}, for the audit trail. Default: your login name."
+    return click.option("--by", default=whoami, metavar="WHO", help=help)
 
 
 def label_option(help: str) -> Callable[[F], F]:
@@ -129,7 +158,7 @@ limit_options = together(
         metavar="CONDITION",
         help="End the run as rejected, and exit 4, if its result meets this condition.",
     ),
-    click.option("--workspace", metavar="DIR", help="Where file tools work. Default: the project."),
+    workspace_option,
     click.option(
         "-y", "--yes", is_flag=True, help="Approve requests without asking, within the policy."
     ),
@@ -179,6 +208,12 @@ def given_options(options: dict[str, Any]) -> dict[str, Any]:
         "budget": {key: value for key, value in budget.items() if value is not None},
         "limits": {key: value for key, value in limits.items() if value is not None},
     }
+
+
+def refuse_run_flags(options: dict[str, Any]) -> None:
+    """With --no-resume, the flags of `terms_options` would be silently ignored."""
+    if options["yes"] or any(given_options(options).values()):
+        raise click.UsageError("--no-resume runs nothing, so give the run's flags to covey resume")
 
 
 run_filters = together(

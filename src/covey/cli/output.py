@@ -165,10 +165,19 @@ def seconds(duration: float) -> str:
     )
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def comma_separated(*parts: str | None) -> str:
+    """Empty parts are left out."""
+    return ", ".join(filter(None, parts))
+
+
 def cost(usage: "Usage") -> str:
     from covey.types.usage import dollars
 
-    return "cost unknown" if usage.cost_usd is None else dollars(usage.cost_usd)
+    return "unknown" if usage.cost_usd is None else dollars(usage.cost_usd)
 
 
 def spending(usage: "Usage") -> str:
@@ -178,8 +187,9 @@ def spending(usage: "Usage") -> str:
     if not usage.tokens:
         return ""
     cached = f" ({usage.cached_tokens:,} cached)" if usage.cached_tokens else ""
+    paid = "cost unknown" if usage.cost_usd is None else dollars(usage.cost_usd)
     saved = f" (saved {dollars(usage.saved_usd)})" if usage.saved_usd > 0 else ""
-    return f"{usage.tokens:,} tokens{cached}, {cost(usage)}{saved}"
+    return f"{usage.tokens:,} tokens{cached}, {paid}{saved}"
 
 
 class _StderrHandler(logging.Handler):

@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from covey.cli.output import cost, note, seconds, spending
+from covey.cli.output import comma_separated, cost, note, seconds, spending
 from covey.execution.undo import UNDO_SUFFIX
 from covey.types import events as ev
 from covey.types.messages import Reply
-from covey.types.outcome import Wait
+from covey.types.outcome import Wait, status_of
 from covey.types.usage import NOTHING, Usage
 from covey.types.values import Json, as_text, clip
 
@@ -27,8 +27,9 @@ MARKS = {
     "steering": ("»", "blue"),
 }
 TODO_MARKS = {"completed": "[x]", "in_progress": "[>]"}
-FINISHED_SHOWN = 6
-STREAMED_KEPT = 600
+FRAMES_PER_SECOND = 10
+MAX_FINISHED_SHOWN = 6
+MAX_STREAMED_CHARACTERS = 600
 
 Remark = ev.Noted | ev.Steered | ev.HandedOff
 
@@ -110,7 +111,7 @@ class Progress:
     def _update(self, node: Node, event: ev.Event) -> None:
         match event:
             case ev.TextDelta() if self._verbose or not event.thinking:
-                node.streamed = (node.streamed + event.text)[-STREAMED_KEPT:]
+                node.streamed = (node.streamed + event.text)[-MAX_STREAMED_CHARACTERS:]
             case ev.Spent():
                 node.name = event.model
                 above: Node | None = node
@@ -136,14 +137,13 @@ class Progress:
                 self._end(node, event, "completed")
             case ev.StepFailed():
                 node.about = clip(event.error.message, 80)
-                self._end(node, event, "rejected" if event.error.kind == "rejected" else "failed")
+                self._end(node, event, status_of(event.error))
             case ev.StepCancelled():
                 self._end(node, event, "cancelled")
 
     def _note(self, node: Node, event: Remark) -> None:
         text, topic = describe_note(event), topic_of(event)
-        taken = Node("note", text, node.agent, event.at, status=topic, ended=event.at)
-        node.children.append(taken)
+        node.children.append(Node("note", text, node.agent, event.at, status=topic, ended=event.at))
         _drop_oldest(node)
         if self._verbose:
             note(f"[{node.agent}] {topic}: {text}")
@@ -189,7 +189,7 @@ def _describe_wait(wait: Wait) -> str:
 
 
 def topic_of(event: Remark) -> str:
-    """Its key in `MARKS`. Empty for a note that is not shown."""
+    """The event's key in `MARKS`. Empty for a note that is not shown."""
     if isinstance(event, ev.Noted):
         return event.topic or ""
     return "steering" if isinstance(event, ev.Steered) else "handoff"
@@ -213,16 +213,14 @@ def describe_note(event: Remark) -> str:
 
 def _drop_oldest(owner: Node) -> None:
     finished = [each for each in owner.children if each.ended is not None]
-    if len(finished) > FINISHED_SHOWN:
+    if len(finished) > MAX_FINISHED_SHOWN:
         owner.children.remove(finished[0])
         (owner.parent if owner.action == "tool" and owner.parent else owner).hidden += 1
 
 
 def _lines(node: Node, indent: int) -> Iterator[Line]:
     elapsed = seconds(max(0, (node.ended or time.time()) - node.started))
-    remark = (
-        "" if node.action == "note" else ", ".join(filter(None, [elapsed, spending(node.usage)]))
-    )
+    remark = "" if node.action == "note" else comma_separated(elapsed, spending(node.usage))
     yield Line(indent, node.status, f"{node.name} {node.about}".strip(), remark)
     for todo in node.todos if isinstance(node.todos, list) else ():
         if isinstance(todo, dict):
@@ -244,5 +242,5 @@ def _log_call(node: Node, reply: Reply) -> None:
     note(
         f'{prefix} action="{action}" input_tokens={usage.input_tokens} '
         f"output_tokens={usage.output_tokens} cached_tokens={usage.cached_tokens} "
-        f"cost={cost(usage).removeprefix('cost ')}"
+        f"cost={cost(usage)}"
     )

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
+from covey.cli.loading import export_dotenv
 from covey.cli.options import json_option
 from covey.cli.output import (
     EXIT_FAILED,
     EXIT_USAGE,
+    counted,
     note,
     print_json,
     print_table,
@@ -32,17 +34,16 @@ def _inspect(query: "Callable[[RuntimeServices], Awaitable[list[Any]]]") -> tupl
     """Return what `query` finds in the project, and an exit code that reports broken files."""
     from covey.cli.invocation import Invocation
 
-    with Invocation({"verbose": False, "yes": False}) as invocation:
+    with Invocation() as invocation:
         services = invocation.services
         return invocation.quietly(query(services)), EXIT_USAGE if services.registry.problems else 0
 
 
-def _in_project(query: "Callable[[Path], Coroutine[Any, Any, T]]") -> T:
+def _check_folder(query: "Callable[[Path], Coroutine[Any, Any, T]]") -> T:
     """For commands that load the project themselves, and go on however broken it is."""
     import asyncio
     from contextlib import suppress
 
-    from covey.cli.invocation import export_dotenv
     from covey.types.errors import ConfigError
 
     with suppress(ConfigError):
@@ -118,7 +119,7 @@ def check(strict: bool, runs: bool, as_json: bool) -> int:
 
     if runs:
         return _check_runs(strict=strict, as_json=as_json)
-    found, exposures = _in_project(query)
+    found, exposures = _check_folder(query)
     errors = [each for each in found if each.severity == "error"]
     if as_json:
         error = {"kind": "config", "message": "\n".join(map(str, errors))} if errors else None
@@ -129,7 +130,7 @@ def check(strict: bool, runs: bool, as_json: bool) -> int:
         for each in found:
             print_text(": ".join(filter(None, [each.where, each.severity, each.message])))
         counts = {"error": len(errors), "warning": len(found) - len(errors)}
-        note(", ".join(f"{n or 'no'} {what}{'s' * (n != 1)}" for what, n in counts.items()))
+        note(", ".join(counted(n, what) if n else f"no {what}s" for what, n in counts.items()))
     return EXIT_USAGE if errors else 0
 
 
@@ -160,7 +161,7 @@ def _check_runs(*, strict: bool, as_json: bool) -> int:
 
     from covey.cli.invocation import Invocation
 
-    with Invocation({"verbose": False, "yes": False}) as invocation:
+    with Invocation() as invocation:
         checks = invocation.quietly(invocation.runtime.check_runs())
     counts, listed = Counter(e.verdict for e in checks), [e for e in checks if e.verdict != "ok"]
     if as_json:
@@ -182,7 +183,7 @@ def graph(name: str, as_json: bool) -> None:
     from covey.cli.invocation import Invocation
     from covey.runtime.inventory import draw
 
-    with Invocation({"verbose": False, "yes": False}) as invocation:
+    with Invocation() as invocation:
         chart = draw(invocation.services, name)
     if as_json:
         print_json({"name": name, "mermaid": chart})
@@ -212,7 +213,7 @@ def doctor(as_json: bool) -> int:
 
     from covey.runtime.checks.doctor import examine
 
-    findings = _in_project(examine)
+    findings = _check_folder(examine)
     if as_json:
         print_json([asdict(finding) for finding in findings])
     else:

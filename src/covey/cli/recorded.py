@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from covey.cli.loading import from_journal
 from covey.cli.options import json_option, run_filters
 from covey.cli.output import (
     EXIT_FAILED,
     command,
+    counted,
     json_argument,
     located,
     note,
@@ -37,8 +39,6 @@ def feedback(
     run: str, good: bool, bad: bool, text: str, expected: str | None, as_json: bool
 ) -> None:
     """Say whether a run was good. `covey cases` turns that into a check."""
-    from covey.cli.invocation import from_journal
-
     if good == bad:
         raise click.UsageError("give either --good or --bad")
     wanted = json_argument(expected, "--expected")
@@ -59,7 +59,6 @@ def cases(runs: tuple[str, ...], from_runs: bool, **filters: Any) -> None:
 
     Evaluating such a case runs no real effect.
     """
-    from covey.cli.invocation import from_journal
     from covey.types.values import encode
 
     checks = {"expected", "unexpected", "expected_calls", "unexpected_calls"}
@@ -76,13 +75,13 @@ def cases(runs: tuple[str, ...], from_runs: bool, **filters: Any) -> None:
         return has_checks
 
     has_checks = from_journal(write)
-    note(f"{has_checks.total()} case{'s' * (has_checks.total() != 1)}.")
+    note(f"{counted(has_checks.total(), 'case')}.")
     if has_checks[False]:
         note(f"{has_checks[False]} check only the status. Add `expect`, or evaluate with --judge.")
 
 
 async def _chosen_runs(runtime: "Runtime", ids: tuple[str, ...], filters: Any) -> list[str]:
-    """Oldest first, and only runs that were started for their own sake."""
+    """Oldest first, without active runs and those that are part of another run."""
     from covey.runtime.evaluation.from_runs import can_be_a_case
     from covey.runtime.runtime import config_of
 
@@ -117,7 +116,7 @@ def replay(runs: tuple[str, ...], as_json: bool, **filters: Any) -> int:
     """
     from covey.cli.invocation import Invocation
 
-    with Invocation({"verbose": False, "yes": False}) as invocation:
+    with Invocation() as invocation:
         sources = _sources(invocation, runs, filters)
         is_one = len(runs) == 1
         replays = [_replay(invocation, each, strict=is_one) for each in sources]
@@ -141,11 +140,17 @@ def _sources(invocation: "Invocation", runs: tuple[str, ...], filters: Any) -> l
     ]
     if bool(runs) == bool(given):
         raise click.UsageError("give either runs and files, or filters such as --agent")
-    sources: list[str | Path] = [located(e) if located(e).is_file() else e for e in runs]
-    sources = sources or [*invocation.wait(_chosen_runs(invocation.runtime, (), filters))]
-    if not sources:  # A check of nothing must not pass.
+    if runs:
+        return [*map(_file_or_id, runs)]
+    if not (
+        chosen := invocation.wait(_chosen_runs(invocation.runtime, (), filters))
+    ):  # A check of nothing must not pass.
         raise click.UsageError("no run matches these filters")
-    return sources
+    return [*chosen]
+
+
+def _file_or_id(typed: str) -> str | Path:
+    return path if (path := located(typed)).is_file() else typed
 
 
 def _replay(invocation: "Invocation", source: str | Path, *, strict: bool) -> "Replay":
@@ -178,15 +183,15 @@ def crashtest(run: str, as_json: bool) -> int:
     from covey.runtime.crashtest.resumes import crashtest
     from covey.runtime.replay import recorded_events
 
-    source = located(run) if located(run).is_file() else run
-    with Invocation({"verbose": False, "yes": False}) as invocation:
+    source = _file_or_id(run)
+    with Invocation() as invocation:
         events = invocation.wait(recorded_events(invocation.services.store, source))
         tested = invocation.quietly(crashtest(invocation.manager, events, None))
     count = len(tested.findings)
     if as_json:
         print_json(tested.to_json())
     else:
-        found = f"{count or 'no'} problem{'s' * (count != 1)}"
+        found = counted(count, "problem") if count else "no problems"
         summary = f"Run {tested.run} was stopped and resumed at {tested.points} points: {found}."
         print_text(printable("\n\n".join([*map(str, tested.findings), *tested.notes, summary])))
     if any(each.kind != "write" for each in tested.findings):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from covey.cli.loading import from_journal
 from covey.cli.options import (
     format_options,
     given_options,
@@ -38,7 +39,7 @@ def run(name: str | None, prompt: str, **options: Any) -> int:
         whole = command("run", name or "", " ".join([prompt, *extra]))
         raise click.UsageError(f"a prompt of several words needs quotes: {whole}")
     with Invocation(options) as invocation:
-        if not invocation.knows(options["id"]):
+        if not invocation.has_run(options["id"]):
             _require_agent(invocation, name or GENERAL.name)  # Before any wait for stdin.
         prompt, input = _task(invocation, prompt, options)
         if name is None and not (prompt or input is not None or options["files"]):
@@ -93,7 +94,7 @@ def _task(invocation: "Invocation", prompt: str, options: dict[str, Any]) -> tup
             raise ConfigError(f"{name}: it is empty. Write {{}} for no data.")
     if not is_piped():
         return prompt, input
-    has_task = prompt or name is not None or options["files"] or invocation.knows(options["id"])
+    has_task = prompt or name is not None or options["files"] or invocation.has_run(options["id"])
     piped = read_piped(
         max_size, needed=options["wait_for_stdin"] or not has_task, encoding=encoding
     )
@@ -165,7 +166,7 @@ def cancel(run: str, as_json: bool) -> None:
 
     A failed run keeps its error.
     """
-    from covey.cli.invocation import Invocation, from_journal
+    from covey.cli.invocation import Invocation
     from covey.runtime.inbox import cancel_run, cancellation_by
     from covey.runtime.runtime import manager_of
     from covey.runtime.undo.requests import unfinished_undos
@@ -177,7 +178,7 @@ def cancel(run: str, as_json: bool) -> None:
 
     outcome, undos = from_journal(end)
     if undos or outcome.undo:  # Only an undo needs the project's code.
-        with Invocation({"verbose": False, "yes": False}) as invocation:
+        with Invocation() as invocation:
             invocation.execute(invocation.runtime.cancel(run))
             for undo in dict.fromkeys(filter(None, [outcome.undo, *undos])):
                 invocation.explain_undo(undo)

@@ -1,10 +1,12 @@
 """Commands for pools, and for going from one machine to many."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from covey.cli.options import json_option
+from covey.cli.loading import load
+from covey.cli.options import json_option, workspace_option
 from covey.cli.output import located, note, print_json, print_table
 from covey.system.signals import on_stop_signal
 
@@ -15,12 +17,11 @@ if TYPE_CHECKING:
 
 @click.command(epilog="\b\nExample:\n  covey worker --slots 200")
 @click.option("--slots", type=click.IntRange(1), metavar="N", help="Runs at once. Default: 100.")
-@click.option("--workspace", metavar="DIR", help="Where file tools work. Default: the project.")
+@workspace_option
 def worker(slots: int | None, workspace: str | None) -> None:
     """Carry out a cluster's runs, until SIGTERM or Ctrl-C. It needs `engine` in covey.yaml."""
     import asyncio
 
-    from covey.cli.invocation import load
     from covey.cluster import Worker
 
     runtime = load(workspace=workspace and located(workspace))
@@ -52,8 +53,6 @@ def pools(as_json: bool) -> None:
     """Show how much of each pool is in use, on every machine."""
     import asyncio
     from dataclasses import asdict
-
-    from covey.cli.invocation import load
 
     with load() as runtime:
         found = asyncio.run(runtime.pools())
@@ -91,8 +90,6 @@ def copy(source: str, target: str, as_json: bool) -> None:
     With COVEY_JOURNAL_KEY the copy is encrypted. If the source has another key, put that in
     COVEY_JOURNAL_OLD_KEY. Nothing may be running.
     """
-    from pathlib import Path
-
     from covey.journal.keyring import KEY_VARIABLE, OLD_KEY_VARIABLE, EncryptionSettings
     from covey.journal.opening import needing_psycopg
     from covey.journal.postgres.address import Address
@@ -101,10 +98,8 @@ def copy(source: str, target: str, as_json: bool) -> None:
     from covey.types.errors import ConfigError
 
     env = configuration(Path.cwd(), {})["env"]
-    old, new = (
-        location_of(source, Path.cwd(), env, "SOURCE"),
-        location_of(target, Path(), env, "TARGET"),
-    )
+    old = location_of(source, Path.cwd(), env, "SOURCE")
+    new = location_of(target, Path(), env, "TARGET")
     if not isinstance(new, Address):
         raise ConfigError("TARGET should be a URL that starts with postgresql://")
     if old is None or (isinstance(old, Path) and not old.is_file()):

@@ -1,7 +1,6 @@
 """`covey serve`."""
 
 import contextlib
-import os
 import socket
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,6 +9,8 @@ from urllib.parse import quote
 
 import click
 
+from covey.cli.loading import load
+from covey.cli.options import enter_folder, folder_options
 from covey.cli.output import note
 from covey.system.signals import on_stop_signal
 
@@ -29,8 +30,7 @@ GRACE_SECONDS = 3
     help="The port to listen on. Default: 7420. 0 picks a free port.",
 )
 @click.option("--open", "browse", is_flag=True, help="Open the page in a browser.")
-@click.option("--working-dir", metavar="DIR", help="The project. The same as -C.")
-@click.option("--workspace", metavar="DIR", help="Where file tools work. Default: the project.")
+@folder_options
 @click.option("--new-token", is_flag=True, help="Replace the owner's token.")
 def serve(
     host: str,
@@ -41,15 +41,12 @@ def serve(
     new_token: bool,
 ) -> None:
     """Serve the page, the JSON API, MCP and A2A. It prints the address to open."""
-    from covey.cli.invocation import load
     from covey.runtime.checks.variables import unset_variables
-    from covey.runtime.run_options import directory
     from covey.runtime.runtime import config_of
     from covey.server import Server
     from covey.server.access import owners_token
 
-    workspace = workspace and str(directory(workspace))
-    os.chdir(directory(working_dir or "."))
+    workspace = enter_folder(working_dir, workspace)
     with _listening(host, port) as listener, load(workspace=workspace) as runtime:
         config = config_of(runtime)
         token = owners_token(Path.cwd(), config.env, renew=new_token)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from covey import __version__
+from covey.cli.loading import export_dotenv
 from covey.cli.output import note
 
 if TYPE_CHECKING:
@@ -25,8 +26,8 @@ Shutdown = Callable[[], object]
 @contextlib.contextmanager
 def exporting() -> Iterator[None]:
     """Export traces during the block. A tracing failure never affects the command or exit code."""
-    _adopt_dotenv()
-    if not _is_wanted():
+    _export_otel_variables()
+    if not _is_enabled():
         yield
         return
     from opentelemetry import context
@@ -61,23 +62,20 @@ class _ExportFailures(logging.Handler):
         self.seen = True
 
 
-def _adopt_dotenv() -> None:
+def _export_otel_variables() -> None:
     try:
         # Parsing `.env` needs imports that most commands can do without.
         if not (Path(".env").is_file() and b"OTEL_" in Path(".env").read_bytes()):
             return
     except OSError:
         return
-    from covey.project.configuration import read_dotenv
     from covey.types.errors import ConfigError
 
-    with contextlib.suppress(ConfigError, UnicodeEncodeError):  # The command reports a bad file.
-        for name, value in read_dotenv(Path.cwd()).items():
-            if name.startswith("OTEL_"):
-                os.environ.setdefault(name, value)
+    with contextlib.suppress(ConfigError):  # The command reports a bad file.
+        export_dotenv("OTEL_")
 
 
-def _is_wanted() -> bool:
+def _is_enabled() -> bool:
     return (
         bool(_setting("ENDPOINT"))
         and os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() != "true"

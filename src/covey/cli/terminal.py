@@ -13,7 +13,7 @@ from rich.live import Live
 from rich.text import Text
 
 from covey.cli.output import masked, note, printable
-from covey.cli.progress import MARKS, Line, Progress
+from covey.cli.progress import FRAMES_PER_SECOND, MARKS, Line, Progress
 from covey.cli.stdin import PROMPT, discard_typed
 from covey.execution.threads import invoke
 from covey.types.outcome import Approval
@@ -21,11 +21,10 @@ from covey.types.outcome import Approval
 if TYPE_CHECKING:
     from covey.cli.editor import Editor
 
-FRAMES_PER_SECOND = 10
 STREAMED_LINES = 3
 MIN_LABEL = 16
 WAITING_LINES = 3
-_NOTHING = contextlib.nullcontext()
+_NO_CONTEXT = contextlib.nullcontext()
 
 
 class Terminal:
@@ -35,6 +34,7 @@ class Terminal:
         self._live: Live | None = None
         self._shown = False
         self._left_open: set[str] = set()
+        """The approvals whose prompts closed without an answer from this terminal."""
         self._prompting: Approval | None = None
         self.editor: Editor | None = None
         """In a chat, the editor draws the tree, above the line that is being typed."""
@@ -46,7 +46,7 @@ class Terminal:
         async def redraw() -> None:
             while True:
                 if not self._prompting:
-                    self._tell_verdicts()
+                    self._announce_verdicts()
                 if self._live:
                     self._live.update(self._tree(self._console.height - 2), refresh=True)
                 await asyncio.sleep(1 / FRAMES_PER_SECOND)
@@ -55,25 +55,27 @@ class Terminal:
         self._start()
         drawing = asyncio.create_task(redraw())
         try:
-            async with self.editor.during_turn(self._drawn) if self.editor else _NOTHING:
+            async with (
+                self.editor.during_turn(self._render_above_prompt) if self.editor else _NO_CONTEXT
+            ):
                 yield
         finally:
             drawing.cancel()
             self._shown = False
             self._close_prompt()
             self._stop()
-            self._tell_verdicts()
+            self._announce_verdicts()
             if keep:
                 self._console.print(self._tree(None))
 
     @contextlib.asynccontextmanager
     async def asking(self, approval: Approval) -> AsyncIterator[None]:
         """Take the tree off the screen while the block asks a question."""
-        async with self.editor.paused() if self.editor else _NOTHING:
+        async with self.editor.paused() if self.editor else _NO_CONTEXT:
             self._stop()
             self._prompting = approval
             try:
-                self._tell_verdicts()
+                self._announce_verdicts()
                 self.discard_typed()
                 yield
                 self._prompting = None
@@ -92,9 +94,12 @@ class Terminal:
         return line or None
 
     def discard_typed(self) -> None:
-        self.editor.discard_typed() if self.editor else discard_typed()
+        if self.editor:
+            self.editor.discard_typed()
+        else:
+            discard_typed()
 
-    def _drawn(self) -> str:
+    def _render_above_prompt(self) -> str:
         """The tree, and the lines that wait for the turn's end, with the terminal's codes."""
         assert self.editor is not None
         lines = [" ".join(masked(printable(each)).split()) for each in self.editor.lines]
@@ -113,7 +118,7 @@ class Terminal:
             if not self.editor:
                 note("")
 
-    def _tell_verdicts(self) -> None:
+    def _announce_verdicts(self) -> None:
         """An answer is announced only once it is in the journal, after its prompt has closed."""
         for id in self._left_open & self._progress.verdicts.keys():
             self._left_open.remove(id)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from covey.cli.loading import from_journal
 from covey.cli.options import json_option
 from covey.cli.output import (
     EXIT_USAGE,
@@ -34,8 +35,6 @@ def trace(source: str, undo: bool, dry_run: bool, yes: bool, as_json: bool) -> i
 
     SOURCE is an address, a host, a file in the workspace, an untrusted tool, or RUN/STEP.
     """
-    from covey.cli.invocation import from_journal
-
     if (dry_run or yes) and not undo:
         raise click.UsageError("--dry-run and --yes go with --undo")
     found = from_journal(lambda runtime: runtime.trace(source))
@@ -63,7 +62,7 @@ def _confirmed() -> bool:
 def _undo(found: "Trace", *, as_json: bool) -> int:
     from covey.cli.invocation import Invocation
 
-    with Invocation({"verbose": False, "yes": False}, shows_progress=False) as invocation:
+    with Invocation(shows_progress=False) as invocation:
         outcomes = invocation.execute(invocation.runtime.undo_trace(found, by=whoami()))
         plan = invocation.wait(invocation.runtime.undo_trace(found, dry_run=True))
         if as_json:

@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
+from covey.cli.loading import from_journal
 from covey.cli.options import age, given_options, json_option, resume_options
-from covey.cli.output import note, print_json, print_table, print_text, whoami
+from covey.cli.output import counted, note, print_json, print_table, print_text, whoami
 
 
 @click.command(epilog='\b\nExample:\n  covey answer 3f9c2a71b0de "Order 7"')
@@ -30,7 +31,6 @@ def answer(run: str, text: str, **options: Any) -> int:
 @json_option
 def steer(run: str, text: str, id: str | None, as_json: bool) -> None:
     """Give a run's model a message before its next call, in whichever process it runs."""
-    from covey.cli.invocation import from_journal
 
     from_journal(lambda runtime: runtime.steer(run, text, id=id, by=whoami()))
     if as_json:
@@ -53,7 +53,6 @@ def spend(user: str | None, agent: str | None, newer_than: timedelta, as_json: b
     """Show tokens and cost, by day, user and agent. Purged runs count too."""
     from decimal import Decimal
 
-    from covey.cli.invocation import from_journal
     from covey.types.usage import dollars
 
     found = from_journal(lambda runtime: runtime.spend(newer_than=newer_than))
@@ -83,14 +82,12 @@ def forget(user: str, as_json: bool) -> None:
 
     Shared blackboards, the workspace, exports and backups stay as they are.
     """
-    from covey.cli.invocation import from_journal
-
     erased = from_journal(lambda runtime: runtime.forget(user))
     if as_json:
         print_json({"user": user, "purged": erased})
     elif erased:
         print_text("\n".join(erased))
-    note(f"Erased {len(erased)} run{'s' * (len(erased) != 1)}, and any memory of {user!r}.")
+    note(f"Erased {counted(len(erased), 'run')}, and any memory of {user!r}.")
 
 
 COMMANDS = (answer, steer, spend, forget)

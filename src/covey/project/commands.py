@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from covey.guard.instruction_files import InstructionFile, markdown_under
-from covey.project.importers.frontmatter import Keys, split_frontmatter
+from covey.project.importers.frontmatter import Keys, settings_in, split_frontmatter
 from covey.project.skills import KEYS, PROSE, unused_in
 from covey.types.errors import ConfigError
 
 COMMANDS_FOLDER = ".claude/commands"
-_PROSE = (*PROSE, "argument-hint")  # A hint such as `[file] [format]` is no YAML list.
+_PROSE = (*PROSE, "argument-hint")  # A hint such as `[file] [format]` is not a YAML list.
 _KEYS = Keys({*KEYS, "arguments"}.__contains__, prose=_PROSE, lists=["arguments"])
 _USED = ("description", "argument-hint", "arguments", "disable-model-invocation")
 
@@ -69,8 +69,7 @@ def split_line(line: str) -> tuple[str, str] | None:
 
 def command_in(file: InstructionFile) -> Command:
     source, body = split_frontmatter(file.text, file.name, _KEYS)
-    if not isinstance(settings := source.value or {}, dict):
-        raise ConfigError(f"{source.at()}: write each setting as `key: value`.")
+    settings = settings_in(source)
     if not (template := body.strip()):
         raise ConfigError(f"{file.name}:1: this command has no prompt. Write it below the ---")
     names = settings.get("arguments") or []
@@ -94,5 +93,5 @@ def _words(arguments: str) -> list[str]:
     lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
     try:
         return list(lexer)
-    except ValueError:  # An apostrophe is no open quote.
+    except ValueError:  # A lone apostrophe does not open a quotation.
         return arguments.split()

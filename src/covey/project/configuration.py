@@ -13,7 +13,7 @@ from urllib.parse import unquote
 
 from covey.guard.sandbox.watch import is_placeholder
 from covey.guard.settings import PolicySettings
-from covey.models import Models, ProviderSettings
+from covey.models import Models
 from covey.models.providers import resolve
 from covey.project.importers.claude_settings import CLAUDE_SETTINGS, ClaudeSettings, claude_file
 from covey.project.importers.json_settings import JSON_SETTINGS, AgentDefaults, json_settings
@@ -37,9 +37,9 @@ def configuration(folder: Path, overrides: Mapping[str, Any]) -> dict[str, Any]:
 def read_configuration(folder: Path, overrides: Mapping[str, Any]) -> tuple[dict[str, Any], Source]:
     """Returns the runtime's keywords, and a source with the `agents` and `defaults` to load."""
     source = _settings_file(folder)
-    files = _Files(source, _mcp_file(folder), [_json_file(name, folder) for name in JSON_SETTINGS])
-    settings = files.settings
-    keywords = _keywords(folder, settings, read_dotenv(folder), overrides)
+    servers, others = _mcp_file(folder), [_json_file(name, folder) for name in JSON_SETTINGS]
+    files = _SettingsFiles(source, servers, others)
+    keywords = _keywords(folder, files.settings, read_dotenv(folder), overrides)
     if folders := files.defaults.folders:
         # An agent that could rewrite its own file could give itself any tool.
         policy = PolicySettings.of(keywords.get("policy"), "policy")
@@ -47,7 +47,7 @@ def read_configuration(folder: Path, overrides: Mapping[str, Any]) -> tuple[dict
         keywords["policy"] = policy.model_copy(update={"deny": denied})
     if not (keywords["env"].get("COVEY_MODEL") or {"model", "providers"} & overrides.keys()):
         _check_models(files, folder)
-    return keywords, replace(source, value=_written(settings, files))
+    return keywords, replace(source, value=files.for_loader())
 
 
 def read_claude_settings(
@@ -58,7 +58,7 @@ def read_claude_settings(
     for name in CLAUDE_SETTINGS:
         read = partial(_json_file, name, may_be_blank=True)
         settings.add(
-            _recovered(folder, name, read, claude_file, report) if report else read(folder)
+            _read_valid_part(folder, name, read, claude_file, report) if report else read(folder)
         )
     return settings
 
@@ -71,10 +71,10 @@ def read_with_recovery(
     The source is `covey.yaml`, with its agents and the names of its models and servers as the
     value. Each agent, provider, server and behavior that has a mistake is left out.
     """
-    source = _recovered(folder, "covey.y*ml", _settings_file, _settings, report)
-    servers = _recovered(folder, MCP_FILE, _mcp_file, mcp_servers, report)
+    source = _read_valid_part(folder, "covey.y*ml", _settings_file, _settings, report)
+    servers = _read_valid_part(folder, MCP_FILE, _mcp_file, mcp_servers, report)
     others = [
-        _recovered(folder, name, partial(_json_file, name), json_settings, report)
+        _read_valid_part(folder, name, partial(_json_file, name), json_settings, report)
         for name in JSON_SETTINGS
     ]
     dotenv = {}
@@ -82,24 +82,21 @@ def read_with_recovery(
         dotenv = read_dotenv(folder)
     except ConfigError as error:
         report(str(error))
-    files = _Files(source, servers, others)
+    files = _SettingsFiles(source, servers, others)
     settings, lost = files.settings, {word for s in (source, servers, *others) for word in s.lost}
-    for name, provider in settings.providers.items():
-        try:
-            _models({name: provider}, folder)
-        except ConfigError as error:
-            if name not in lost:  # Otherwise the cause has been reported already.
-                report(f"{files.at('providers', name)}: {error}")
-            lost.add(name)
+    for name, mistake in _provider_mistakes(files):
+        if name not in lost:  # Otherwise the cause has been reported already.
+            report(mistake)
+        lost.add(name)
     providers = {name: each for name, each in settings.providers.items() if name not in lost}
     settings = settings.model_copy(update={"providers": providers})
     keywords = _keywords(folder, settings, dotenv, {})
     keywords["mcp_servers"] = {k: v for k, v in keywords["mcp_servers"].items() if k not in lost}
-    written = _written(settings, files)
-    return keywords, replace(source, value=written, lost=frozenset(lost), warnings=files.warnings)
+    value = files.for_loader()
+    return keywords, replace(source, value=value, lost=frozenset(lost), warnings=files.warnings)
 
 
-class _Files:
+class _SettingsFiles:
     """The settings files, merged. `covey.yaml` wins, entry by entry."""
 
     def __init__(self, main: Source, servers: Source, others: list[Source]) -> None:
@@ -134,14 +131,14 @@ class _Files:
         place = self.settings.model.index(name) if key == "model" else name
         return self.elsewhere.get((key, name)) or self._main.at(key, place)
 
+    def for_loader(self) -> dict[str, Json]:
+        """What the loader and the checks need to know of the settings files."""
+        keys = ("agents", "pools", "strategies", "model")
+        own = {key: getattr(self.settings, key) for key in keys}
+        return own | {"defaults": self.defaults, "elsewhere": self.elsewhere}
 
-def _written(settings: Settings, files: _Files) -> dict[str, Json]:
-    """What the loader and the checks need to know of the settings files."""
-    own = {key: getattr(settings, key) for key in ("agents", "pools", "strategies", "model")}
-    return own | {"defaults": files.defaults, "elsewhere": files.elsewhere}
 
-
-def _recovered(
+def _read_valid_part(
     folder: Path,
     pattern: str,
     read: Callable[[Path], Source],
@@ -154,7 +151,7 @@ def _recovered(
         report(str(error))
     else:
         if rest := source.without_mistakes(validate, report):
-            return replace(rest, lost=rest.lost.union(_changed(source.value, rest.value)))
+            return replace(rest, lost=rest.lost.union(_changed_keys(source.value, rest.value)))
     words: set[str] = set()
     for path in folder.glob(f"*{pattern}*"):
         with suppress(ConfigError):
@@ -162,12 +159,12 @@ def _recovered(
     return Source(pattern, {}, lost=frozenset(words))
 
 
-def _changed(before: Json, after: Json) -> Iterator[str]:
+def _changed_keys(before: Json, after: Json) -> Iterator[str]:
     """The keys on the path to each value that error recovery changed."""
     if isinstance(before, dict) and before != after:
         for key, value in before.items():
             if (now := after.get(key) if isinstance(after, dict) else None) != value:
-                yield from (key, *_changed(value, now))
+                yield from (key, *_changed_keys(value, now))
 
 
 def _settings(value: Json) -> Settings:
@@ -216,7 +213,7 @@ def read_dotenv(folder: Path) -> dict[str, str]:
 
 
 def _settings_file(folder: Path) -> Source:
-    found = [name for name in ("covey.yaml", "covey.yml") if _is_there(folder / name)]
+    found = [name for name in ("covey.yaml", "covey.yml") if _exists(folder / name)]
     if len(found) > 1:
         raise ConfigError("there is both a covey.yaml and a covey.yml. Keep one.")
     if not found:
@@ -227,7 +224,7 @@ def _settings_file(folder: Path) -> Source:
     return parse_yaml(read_text(folder / found[0], found[0]), found[0])
 
 
-def _is_there(path: Path) -> bool:
+def _exists(path: Path) -> bool:
     """A dangling link counts, or the project would run without its policy and its budget."""
     return os.path.lexists(path) and not is_placeholder(path)
 
@@ -248,25 +245,26 @@ def _mcp_file(folder: Path) -> Source:
 
 
 def _json_file(name: str, folder: Path, *, may_be_blank: bool = False) -> Source:
-    text = read_text(path, name) if _is_there(path := folder / name) else None
+    text = read_text(path, name) if _exists(path := folder / name) else None
     if text is None or (may_be_blank and not text.strip()):
         return Source(name, {})
     return parse_commented_json(text, name)
 
 
-def _models(providers: Mapping[str, ProviderSettings], folder: Path) -> Models:
-    return Models(providers, {}, {}, Secrets(), folder)
-
-
-def _check_models(files: _Files, folder: Path) -> None:
-    settings = files.settings
-    for name, provider in settings.providers.items():
+def _provider_mistakes(files: _SettingsFiles) -> Iterator[tuple[str, str]]:
+    """The name of each provider that has a mistake, and the message with its file and line."""
+    for name, provider in files.settings.providers.items():
         try:
             resolve({name: provider}, {}, {})
         except ConfigError as error:
-            raise ConfigError(f"{files.at('providers', name)}: {error}") from None
-    models = _models(settings.providers, folder)
-    for name in settings.model:
+            yield name, f"{files.at('providers', name)}: {error}"
+
+
+def _check_models(files: _SettingsFiles, folder: Path) -> None:
+    if mistakes := [message for _, message in _provider_mistakes(files)]:
+        raise ConfigError(mistakes[0])
+    models = Models(files.settings.providers, {}, {}, Secrets(), folder)
+    for name in files.settings.model:
         try:
             models.get(name)
         except ConfigError as error:

@@ -9,7 +9,7 @@ from pathlib import Path
 from covey.guard import instruction_files as files
 from covey.guard.globs import translate
 from covey.guard.instruction_files import Audience, InstructionFile, Reader
-from covey.project.importers.frontmatter import Keys, split_frontmatter
+from covey.project.importers.frontmatter import Keys, settings_in, split_frontmatter
 from covey.types.errors import ConfigError
 
 _LISTS = ("paths", "applyTo", "excludeAgent")
@@ -27,7 +27,7 @@ class _Rule:
 
 
 def at_start(reader: Reader, names: Iterable[str]) -> list[InstructionFile]:
-    """Those of the top-level `names` that depend on no path, with their imports."""
+    """The top-level files among `names` that apply to every path, with their imports."""
     read = _read(reader, names)
     return [e for file, rule in read if not rule.paths for e in _expanded(reader, file, rule)]
 
@@ -35,7 +35,7 @@ def at_start(reader: Reader, names: Iterable[str]) -> list[InstructionFile]:
 def for_paths(
     reader: Reader, names: Iterable[str], paths: Collection[str]
 ) -> list[InstructionFile]:
-    """The rules among `names` that match one of `paths`, and its other files, with imports."""
+    """The files among `names`, with their imports. A rule counts only if it matches a path."""
     found = []
     for file, rule in _read(reader, names):
         if not file.is_rule or (rule.paths and any(map(rule.paths.fullmatch, paths))):
@@ -82,8 +82,7 @@ def _expanded(reader: Reader, file: InstructionFile, rule: _Rule) -> list[Instru
 @lru_cache(256)  # Rules are looked at again after each turn that touches a file.
 def _rule(name: str, text: str) -> _Rule:
     source, body = split_frontmatter(text, name, _KEYS)
-    if not isinstance(settings := source.value or {}, dict):
-        raise ConfigError(f"{source.at()}: write each setting as `key: value`.")
+    settings = settings_in(source)
 
     def listed(key: str) -> list[str]:
         given = settings.get(key) or []
@@ -104,6 +103,6 @@ def _rule(name: str, text: str) -> _Rule:
 
 
 def _compiled(patterns: Sequence[str]) -> re.Pattern[str] | None:
-    """A pattern counts from the top, and one that ends in a slash covers all that is below."""
+    """Patterns are relative to the project. A trailing slash matches all of a folder's files."""
     plain = (re.sub(r"^\.?/", "", each) + "**" * each.endswith("/") for each in patterns)
     return re.compile("|".join(map(translate, plain))) if patterns else None

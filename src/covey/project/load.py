@@ -128,7 +128,7 @@ class _NameTable:
     def names(self) -> set[str]:
         return set(self._first)
 
-    def unique(self) -> list[Any]:
+    def unambiguous(self) -> list[Any]:
         return [item for name, (item, _) in self._first.items() if name not in self._clashes]
 
 
@@ -154,7 +154,7 @@ class _Loader:
     def load(self, settings: Source) -> None:
         folder, project = self._folder, self._project
         for path in python_files(folder):
-            text = _text(path)
+            text = _lossy_text(path)
             with self._recoverable(*_DEFINED.findall(text)):
                 self._load_python(path, text)
         for name in settings.value["agents"]:
@@ -165,8 +165,9 @@ class _Loader:
         for path in workflow_files(folder):
             self._load_workflows(path)
         self._load_skills(skill_files(folder))
-        with self._recoverable():
-            self._require_readable(folder / AGENTS_FILE)
+        if (folder / AGENTS_FILE).is_file():
+            with self._recoverable():  # An unreadable file must fail before any agent starts.
+                read_text(folder / AGENTS_FILE, AGENTS_FILE)
         self._load_markdown(settings.value["defaults"])
         for path in python_files(folder, nested=True):
             self._check_nested(path)
@@ -179,12 +180,12 @@ class _Loader:
 
     def _add_to(self, keywords: dict[str, Any]) -> None:
         """Puts the project's own agents, tools, hooks and adapters before the caller's."""
-        agents, given = self.agents.unique(), keywords.get("agents", ())
+        agents, given = self.agents.unambiguous(), keywords.get("agents", ())
         if isinstance(given, Mapping):
             keywords["agents"] = {each.name: each for each in agents} | dict(given)
         else:
             keywords["agents"] = [*agents, *given]
-        keywords["tools"] = [*self.tools.unique(), *keywords.get("tools", ())]
+        keywords["tools"] = [*self.tools.unambiguous(), *keywords.get("tools", ())]
         keywords["middleware"] = [*self.hooks, *keywords.get("middleware", ())]
         keywords["adapters"] = self.adapters | dict(keywords.get("adapters") or {})
 
@@ -206,19 +207,20 @@ class _Loader:
             if isinstance(value, Tool):
                 self.tools.add(value, source.name)
             elif isinstance(value, Hook):
-                self.hooks += [value] * (value not in self.hooks)
+                if value not in self.hooks:
+                    self.hooks.append(value)
             elif isinstance(value, Adapter):
                 self.adapters[name] = value
             elif isinstance(value, ForeignAgent) or adapter_for(value):
                 if path.parent.name == "agents" and not is_part(value):
-                    self._foreign(name, value, source)
+                    self._add_foreign(name, value, source)
             elif _is_agent(value):
                 if isinstance(value, UiAgent):
                     value = value.called(value.options.get("name", name))
                 self.agents.add(value, source.name)
                 self._project.sources.setdefault(value.name, source)
 
-    def _foreign(self, variable: str, value: object, source: Source) -> None:
+    def _add_foreign(self, variable: str, value: object, source: Source) -> None:
         """An object that two files share, by an import, is registered once."""
         agent = value if isinstance(value, ForeignAgent) else ForeignAgent(value)
         agent = agent.called(agent.options.get("name", variable))
@@ -239,21 +241,16 @@ class _Loader:
             try:
                 read = read_skill(path, self._name(path))
                 found.setdefault(read.name, read)
-                self._claude.warnings += _hooks_of_skill(path, self._name(path))
+                self._claude.warnings += _skill_hook_warnings(path, self._name(path))
             except ConfigError as error:
-                self._report(error, *map(broken_name, [path.parent.name, *_written_name(path)]))
-        if found and skill.NAME not in self._own_tools():
+                self._report(error, *map(broken_name, [path.parent.name, *_declared_name(path)]))
+        if found and skill.NAME not in self._tool_names():
             self.tools.add(skill.skill_tool(list(found.values())), self._name(paths[0]))
-
-    def _require_readable(self, path: Path) -> None:
-        """Agents read the file when they start. A mistake in it should stop them before that."""
-        if path.is_file():
-            read_text(path, path.name)
 
     def _load_markdown(self, defaults: AgentDefaults) -> None:
         """Loads last, since a name in these files means the project's own tool or agent first."""
         project = self._project
-        project_tools = ProjectTools(self._own_tools(), [*project.keywords["mcp_servers"]])
+        project_tools = ProjectTools(self._tool_names(), [*project.keywords["mcp_servers"]])
         context = ProjectContext(
             self._importer.find, project_tools, defaults, has_instructions=True
         )
@@ -263,13 +260,15 @@ class _Loader:
             try:
                 source, body = read_agent(path, self._name(path))
                 source = self._without_mistakes(source, frontmatter)
-                found.append(MarkdownAgent(*self._agent(source, body, stem_of(path), context)))
+                agent, source = self._markdown_agent(source, body, stem_of(path), context)
+                found.append(MarkdownAgent(agent, source))
             except ConfigError as error:
-                self._report(error, *(names := [stem_of(path), *_written_name(path)]))
-                if _HAS_HOOKS.search(_text(path)):
+                names = [stem_of(path), *_declared_name(path)]
+                self._report(error, *names)
+                if _HAS_HOOKS.search(_lossy_text(path)):
                     self._unreadable |= dict.fromkeys(names, str(error))
         found, project.aliases = disambiguate(found, self.agents.names)
-        known = self._own_agents().union(project.aliases, (each.agent.name for each in found))
+        known = self._agent_names().union(project.aliases, (each.agent.name for each in found))
         for each in found:
             agent, source = drop_claude_delegates(each, known)
             self._agent_hooks[agent.name], source = hooks_in(source)
@@ -292,7 +291,7 @@ class _Loader:
             tuple(claude.rules), tuple(claude.hooks), own, unreadable, claude.env, scripts
         )
 
-    def _agent(
+    def _markdown_agent(
         self, source: Source, body: str, stem: str, context: ProjectContext
     ) -> tuple[ModelAgent, Source]:
         with self._recoverable():
@@ -301,12 +300,12 @@ class _Loader:
         rest = replace(source, value=source.value | {"output": None})
         return agent_from(rest, body, stem, context)
 
-    def _own_agents(self) -> set[str]:
+    def _agent_names(self) -> set[str]:
         given = self._project.keywords.get("agents", ())
         names = given if isinstance(given, Mapping) else (getattr(a, "name", "") for a in given)
         return self.agents.names.union(names, *(each.names for each in self._project.problems))
 
-    def _own_tools(self) -> set[str]:
+    def _tool_names(self) -> set[str]:
         given = self._project.keywords.get("tools", ())
         names = {getattr(each, "name", None) or getattr(each, "__name__", "") for each in given}
         broken = (each.names for each in self._project.problems if ".py:" in each.message)
@@ -317,13 +316,13 @@ class _Loader:
         return rest or source
 
     def _load_workflows(self, path: Path) -> None:
-        name = self._name(path)
+        file_name = self._name(path)
         try:
-            file = parse_yaml(read_text(path, name), name)
+            file = parse_yaml(read_text(path, file_name), file_name)
             file = self._without_mistakes(file, WorkflowFile.model_validate)
             sources = workflows_in(file)
         except ConfigError as error:
-            written = re.findall(r"^ {1,4}([\w.-]+): *$", _text(path), re.MULTILINE)
+            written = re.findall(r"^ {1,4}([\w.-]+): *$", _lossy_text(path), re.MULTILINE)
             self._report(error, path.stem, *written)
             return
         loaded = {}
@@ -367,7 +366,7 @@ class _Loader:
                 self._report(f"covey.yaml: guardian.aps.verify: {error}")
 
     def _check_nested(self, path: Path) -> None:
-        text, name = _text(path), self._name(path)
+        text, name = _lossy_text(path), self._name(path)
         if (found := _DECORATED.search(text)) and not was_imported(path):
             line = text.count("\n", 0, found.start()) + 1
             advice = f"Move it up to {name.partition('/')[0]}/, or import it from a file there."
@@ -409,20 +408,20 @@ def _is_agent(value: object) -> bool:
     return runs and isinstance(value, Agent)
 
 
-def _hooks_of_skill(path: Path, name: str) -> list[str]:
-    head = "".join(re.findall(r"(?s)\A\s*---.*?\n---", _text(path)))
+def _skill_hook_warnings(path: Path, name: str) -> list[str]:
+    head = "".join(re.findall(r"(?s)\A\s*---.*?\n---", _lossy_text(path)))
     if not (found := _HAS_HOOKS.search(head)):
         return []
     line = head.count("\n", 0, found.start()) + 1
     return [f"{name}:{line}: a skill's hooks have no effect in covey. Move them to an agent."]
 
 
-def _written_name(path: Path) -> list[str]:
-    found = re.search(r"^name:(.*)", _text(path), re.MULTILINE)
+def _declared_name(path: Path) -> list[str]:
+    found = re.search(r"^name:(.*)", _lossy_text(path), re.MULTILINE)
     return [found[1].strip().strip("\"'")] if found else []
 
 
-def _text(path: Path) -> str:
+def _lossy_text(path: Path) -> str:
     """What can be read of a file, however broken."""
     try:
         with path.open("rb") as file:

@@ -58,7 +58,7 @@ _RESTRICTIONS = (
     *_TOOL_LISTS,
     *("agents", "limits", "budget", "policy", "model", "maxTurns", "permissionMode", *_READ_ONLY),
 )
-_BOUNDS = (*_RESTRICTIONS, "skills", "maxDepth", "hooks")
+_LIMITING_KEYS = (*_RESTRICTIONS, "skills", "maxDepth", "hooks")
 
 
 def _names(given: Any) -> Any:
@@ -221,7 +221,7 @@ def _is_ignored(key: str, settings: dict[str, Json], *, is_foreign: bool) -> boo
     if key in _LABELS or key in _UNSUPPORTED:
         return True
     meant = _closest_key(key) or ("tools" if "tool" in key.lower() else None)
-    return meant is None or meant in settings or (is_foreign and meant not in _BOUNDS)
+    return meant is None or meant in settings or (is_foreign and meant not in _LIMITING_KEYS)
 
 
 @lru_cache(1024)
@@ -309,8 +309,8 @@ def _access(
     keywords = {
         "tools": given.tools,
         "disallowed_tools": list(dict.fromkeys(withheld)),
-        "agents": _in_both(settings.agents, given.agents),
-        "skills": _in_both(settings.skills, given.skills),
+        "agents": _intersection(settings.agents, given.agents),
+        "skills": _intersection(settings.skills, given.skills),
     }
     if _audience(source.name) == "claude":  # There, `skills` preloads, and limits nothing.
         keywords |= {"skills": given.skills, "preloaded_skills": settings.skills or []}
@@ -318,14 +318,14 @@ def _access(
     return keywords, replace(source.with_warnings(*warnings), spellings=spellings)
 
 
-def _in_both(listed: list[str] | None, scoped: list[str] | None) -> list[str] | None:
+def _intersection(listed: list[str] | None, scoped: list[str] | None) -> list[str] | None:
     if listed is None or scoped is None:
         return scoped if listed is None else listed
     return [name for name in scoped if name in listed or "*" in listed]
 
 
 def _thinking_meant_by(effort: Effort | int | None) -> Effort | int | None:
-    """No model can think within 100 tokens, so such a number is no budget."""
+    """No model can think within 100 tokens, so such a number is a level of effort."""
     if not isinstance(effort, int) or effort > 100:
         return effort
     return "low" if effort <= 33 else "medium" if effort <= 66 else "high"

@@ -37,7 +37,7 @@ class Importer:
     def _imported(self, path: Path) -> ModuleType:
         package = path.parent.name
         with self._importing(path.relative_to(self._folder).as_posix()):
-            if "." not in path.stem and self._is_ours(package):
+            if "." not in path.stem and self._is_project_package(package):
                 return importlib.import_module(f"{package}.{path.stem}")
             # The name is taken: `agents` is also the OpenAI Agents SDK.
             name = f"covey_project_{digest(str(path))}"
@@ -62,7 +62,7 @@ class Importer:
         except AttributeError:
             raise ConfigError(f'{module} has nothing called "{name}"') from None
 
-    def _is_ours(self, package: str) -> bool:
+    def _is_project_package(self, package: str) -> bool:
         try:
             spec = importlib.util.find_spec(package)
         except ValueError:
@@ -86,7 +86,7 @@ class Importer:
         finally:
             sys.dont_write_bytecode = writes
             for name in sys.modules.keys() - before:
-                if _belongs(name, self._folder):
+                if _is_found_in(name, self._folder):
                     setattr(sys.modules[name], _ORIGIN, self._folder)
             sys.path.extend(others)
 
@@ -109,7 +109,7 @@ class Importer:
     def _is_stale(self, name: str, others: list[Path]) -> bool:
         if origin := getattr(sys.modules[name], "__dict__", {}).get(_ORIGIN):
             return origin != self._folder or name.partition(".")[0] in _FOLDERS
-        return any(_belongs(name, folder) for folder in others)
+        return any(_is_found_in(name, folder) for folder in others)
 
     def _explained(self, error: BaseException, what: str) -> str:
         places = [(f.filename, f.lineno) for f in traceback.extract_tb(error.__traceback__)]
@@ -144,7 +144,7 @@ def was_imported(path: Path) -> bool:
     return any(getattr(each, "__dict__", {}).get("__file__") == str(path) for each in modules)
 
 
-def _belongs(name: str, folder: Path) -> bool:
+def _is_found_in(name: str, folder: Path) -> bool:
     """Whether a module was found through `folder`, and not in a virtual environment within it."""
     attributes = getattr(sys.modules[name], "__dict__", {})
     file, top = attributes.get("__file__"), f"{folder}{os.sep}{name.partition('.')[0]}"

@@ -12,8 +12,8 @@ from pydantic_core import core_schema
 
 from covey.adapters.declared import KINDS
 from covey.agents.model import THINKING_KEYS
+from covey.project.descriptions import DESCRIPTIONS
 from covey.project.markdown import Frontmatter
-from covey.project.messages import DESCRIPTIONS
 from covey.project.settings import Settings
 from covey.project.workflows import WorkflowFile
 from covey.types.messages import Effort

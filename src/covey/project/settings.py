@@ -35,7 +35,7 @@ MEMORY = ":memory:"
 SHARED_JOURNAL = "needs a journal that all workers can reach. Set `journal` to postgresql://..."
 
 
-def _one_or_more(given: Any) -> Any:
+def _model_list(given: Any) -> Any:
     if not isinstance(given, str | list | tuple):
         raise ValueError("should be provider/model, or a list of those")
     return [given] if isinstance(given, str) else given
@@ -43,7 +43,7 @@ def _one_or_more(given: Any) -> Any:
 
 Name = Annotated[str, Field(pattern=r"\S")]
 ModelNames = Annotated[
-    list[str], BeforeValidator(_one_or_more, json_schema_input_type=str | list[str])
+    list[str], BeforeValidator(_model_list, json_schema_input_type=str | list[str])
 ]
 """A model, or a model and its fallbacks."""
 

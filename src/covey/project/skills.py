@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from covey.project.importers.frontmatter import Keys, read_frontmatter
+from covey.project.importers.frontmatter import Keys, read_frontmatter, settings_in
 from covey.project.source import Source, read_text
 from covey.tools.skill import Skill
 from covey.types.errors import ConfigError
@@ -29,8 +29,7 @@ _INLINE_COMMAND = re.compile(r"(?<!\S)!`[^`\n]+`|^```!", re.MULTILINE)
 def read_skill(path: Path, name: str) -> Skill:
     """A skill is only instructions: none of its keys grants an agent a tool or a permission."""
     source, body = read_frontmatter(path, name, _KEYS)
-    if not isinstance(settings := source.value or {}, dict):
-        raise ConfigError(f"{source.at()}: write each setting as `key: value`.")
+    settings = settings_in(source)
     for key in PROSE:
         if not isinstance(settings.get(key), str | None):
             raise ConfigError(f"{source.at(key)}: {key}: should be text. Put quotes around it.")

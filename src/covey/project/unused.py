@@ -8,8 +8,8 @@ from covey.guard import instruction_files as files, own_files
 from covey.guard.sandbox.watch import is_placeholder
 from covey.project.commands import COMMANDS_FOLDER
 
-_READ = (*own_files.ENTRIES, *own_files.INSTRUCTIONS)
-_COPILOTS = (".github/prompts", ".github/chatmodes", ".github/hooks", ".github/copilot")
+_READ_BY_COVEY = (*own_files.ENTRIES, *own_files.INSTRUCTIONS)
+_COPILOT_FOLDERS = (".github/prompts", ".github/chatmodes", ".github/hooks", ".github/copilot")
 _ADVICE = {
     ".claude/agent-memory": "Give agents the memory_* tools.",
     ".claude/output-styles": "Put the style in an agent's instructions.",
@@ -41,7 +41,9 @@ def unused_files(project: Path, folders: Collection[str], used: Collection[Path]
         return os.path.lexists(path) and not (is_used or is_placeholder(path))
 
     in_claude = [f".claude/{each.name}" for each in sorted(project.glob(".claude/[!.]*"))]
-    for name in filter(is_unused, [*(each for each in in_claude if each not in _READ), *_COPILOTS]):
+    for name in filter(
+        is_unused, [*(each for each in in_claude if each not in _READ_BY_COVEY), *_COPILOT_FOLDERS]
+    ):
         yield f"{name}:1: covey does not use this. {_ADVICE.get(name, '')}".strip()
     for folder, suffix in _SUFFIXES.items():
         for name in filter(is_unused, files.files_under(project, folder)):

@@ -37,20 +37,20 @@ def workflow_in(file: Source, name: str, keys: Json) -> Workflow[Any]:
     workflow = workflow_from(name, keys)  # First as written, so that mistakes have their places.
     if file.value.keys() == {"orchestration"}:
         return workflow
-    return workflow_from(name, _Blocks(file.value, name).added_to(keys))
+    return workflow_from(name, _FileBlocks(file.value, name).added_to(keys))
 
 
-class _Blocks:
+class _FileBlocks:
     """The blocks at the top of a file, as they apply to one of its workflows."""
 
     def __init__(self, file: Json, name: str) -> None:
         self._blocks = {key: block for key, block in file.items() if key != "orchestration"}
         self._name = name
-        self._neighbours: list[Workflow[Any]] = []
+        self._siblings: list[Workflow[Any]] = []
         for other, keys in file["orchestration"].items() if "context_passing" in file else ():
             with suppress(ValidationError):  # The error is reported when that workflow loads.
                 if other != name:
-                    self._neighbours += _with_inner(workflow_from(other, keys))
+                    self._siblings += _with_nested(workflow_from(other, keys))
 
     def added_to(self, keys: Json, outside: tuple[Spec, ...] = ()) -> Json:
         spec = workflow_from(None, keys).spec
@@ -60,7 +60,7 @@ class _Blocks:
             if isinstance(block, Mapping) and isinstance(own, Mapping):
                 fitting = {k: v for k, v in block.items() if _applies(key, k, spec)}
                 if key == "context_passing":
-                    fitting = {k: self._obtainable(v, (*outside, spec)) for k, v in fitting.items()}
+                    fitting = {k: self._applicable(v, (*outside, spec)) for k, v in fitting.items()}
                 merged[key] = {**fitting, **own}
         return merged
 
@@ -82,20 +82,20 @@ class _Blocks:
             below["branches"] = {name: visit(each) for name, each in keys["branches"].items()}
         return keys | below
 
-    def _obtainable(self, rule: Json, specs: tuple[Spec, ...]) -> Json:
+    def _applicable(self, rule: Json, specs: tuple[Spec, ...]) -> Json:
         """A rule without the steps that only the file's other workflows have."""
-        callers = [each.spec for each in self._neighbours if self._name in each.traits.members]
+        callers = [each.spec for each in self._siblings if self._name in each.traits.members]
 
         def elsewhere(written: str) -> bool:
             here = any(spec.step_called(written) for spec in (*specs, *callers))
-            return not here and any(each.spec.step_called(written) for each in self._neighbours)
+            return not here and any(each.spec.step_called(written) for each in self._siblings)
 
         return {"receives": [each for each in one_or_more(rule["receives"]) if not elsewhere(each)]}
 
 
 def require_blocks_apply(file: Source, workflows: list[Workflow[Any]]) -> None:
-    """A rule that fits none of the file's workflows is a misspelt one, and would guard nothing."""
-    specs = [each.spec for workflow in workflows for each in _with_inner(workflow)]
+    """A rule that fits none of the file's workflows is misspelt, and would guard nothing."""
+    specs = [each.spec for workflow in workflows for each in _with_nested(workflow)]
 
     def check(value: Json) -> None:
         found: list[tuple[Place, str]] = [
@@ -112,18 +112,18 @@ def require_blocks_apply(file: Source, workflows: list[Workflow[Any]]) -> None:
 
 
 def reducers_in(workflow: Workflow[Any]) -> Iterator[str]:
-    """Each `module:function` that a workflow, or one written inside it, fans in with."""
-    for each in _with_inner(workflow):
+    """Each `module:function` reducer of a workflow and of its nested workflows."""
+    for each in _with_nested(workflow):
         for key in ("fan_in", "merge_strategy"):
             if isinstance(strategy := getattr(each.spec, key, None), str) and ":" in strategy:
                 yield strategy
 
 
-def _with_inner(workflow: Workflow[Any]) -> Iterator[Workflow[Any]]:
+def _with_nested(workflow: Workflow[Any]) -> Iterator[Workflow[Any]]:
     yield workflow
     for member in workflow.traits.members:
         if isinstance(member, Workflow):
-            yield from _with_inner(member)
+            yield from _with_nested(member)
 
 
 def _applies(block: str, entry: str, spec: Spec) -> bool:

@@ -70,6 +70,13 @@ def split_frontmatter(text: str, name: str, keys: Keys) -> tuple[Source, str]:
     return source, body
 
 
+def settings_in(source: Source) -> dict[str, Json]:
+    """The frontmatter as a mapping, for files that have no model to validate them."""
+    if not isinstance(settings := source.value or {}, dict):
+        raise ConfigError(f"{source.at()}: write each setting as `key: value`.")
+    return settings
+
+
 def _closing(text: str, start: int, keys: Keys) -> re.Match[str] | None:
     """Finds the closing `---`, or a longer line of dashes that no setting follows.
 

@@ -1,1 +1,1 @@
-"""Views of the journal: conversations, trees of steps, audit trails, traces and comparisons."""
+"""Views of the journal: conversations, trees of steps, audit trails, feedback and traces."""

@@ -174,16 +174,16 @@ def _taints(state: RunState) -> Iterator[StoredTaint]:
 
 
 def _handoffs_in(state: RunState) -> Iterator[ev.HandedOff]:
-    """Without those whose specialist a hook refused, which would block every later turn."""
+    """Omits a handoff whose target a hook refused, since it would block every later turn."""
     for step in state.top.walk():
         if handoff := step.handed_to:
-            taker = step.children.get(handoff.to)
-            if not (taker and taker.error and not taker.children):
+            target = step.children.get(handoff.to)
+            if not (target and target.error and not target.children):
                 yield handoff
 
 
 def _answering(step: StepState) -> StepState:
-    """The agent to which earlier handoffs led the turn, which is this one if there were none."""
+    """The agent to which earlier handoffs led the turn, or `step` if there were none."""
     successor = step.children.get((step.notes or {}).get(SUCCESSOR_NOTE, ""))
     return _answering(successor) if successor else step
 
@@ -197,8 +197,8 @@ def _messages(state: RunState) -> tuple[list[Message], list[Message]]:
     participants = list(_participants(first, task))
     others = [each for agent in participants for each in _exchanges(agent)]
     if root is None or first is None or (last := _last_model_call(first)) is None:
-        message = _message_with_files(participants) or Message("user", _unanswered(state))
-        return list(task.history), [message, *others, _closing(state)]
+        message = _message_with_files(participants) or Message("user", _unanswered_message(state))
+        return list(task.history), [message, *others, _closing_message(state)]
 
     messages = requests.messages(last)
     compacted = messages[: len(task.history)] != list(task.history)
@@ -214,7 +214,7 @@ def _messages(state: RunState) -> tuple[list[Message], list[Message]]:
     own += others
     answered = state.outcome and state.outcome.status == "completed"
     if not (answered and own[-1].role == "assistant" and own[-1].text):
-        own.append(_closing(state))
+        own.append(_closing_message(state))
     return given, own
 
 
@@ -251,7 +251,8 @@ def _participants(step: StepState | None, task: Task) -> Iterator[StepState]:
         elif child.action in ("agent", "group") and not child.overlapped:
             if child.kind == "model" and "output" not in decode(child.definition or "{}"):
                 has_message = child.input.get("prompt", "") == task.prompt
-                yield from [child] * (has_message or "history" in child.input)
+                if has_message or "history" in child.input:
+                    yield child
             yield from _participants(child, task)
 
 
@@ -274,7 +275,7 @@ def _exchanges(step: StepState) -> list[Message]:
     return _without_answers([*messages[after_task:], *last_round])
 
 
-def _unanswered(state: RunState) -> str:
+def _unanswered_message(state: RunState) -> str:
     """The user's message, for a turn whose first agent made no model call that succeeded."""
     outcome = state.outcome
     by_a_person = any(step.answers for step in state.steps.values())
@@ -325,7 +326,7 @@ def _result(step: StepState | None) -> str:
     return "This call has not finished."
 
 
-def _closing(state: RunState) -> Message:
+def _closing_message(state: RunState) -> Message:
     outcome = state.outcome
     if outcome and outcome.status == "completed":
         return Message("assistant", as_text(outcome.result) or "(no answer)")

@@ -186,16 +186,16 @@ class _Reader:
         match event:
             case ev.StepStarted() if event.input is not None:
                 self._arguments[key], self._effects[key] = event.input, 0
-                arguments = _of_call(step, event.input)
+                arguments = _call_content(step, event.input)
                 self._calls[key] = self._add(event, TOOLS, "tool_call", facts, arguments=arguments)
             case ev.StepChanged():
                 self._arguments[key], content = event.input, self._calls[key].content
                 if not self._effects[key]:
                     content.setdefault("original_arguments", content["arguments"])
-                    content["arguments"] = _of_call(step, event.input)
+                    content["arguments"] = _call_content(step, event.input)
             case ev.EffectIntended():
                 if self._effects[key]:
-                    arguments = _of_call(step, self._arguments[key])
+                    arguments = _call_content(step, self._arguments[key])
                     self._add(event, TOOLS, "tool_repeated", facts, arguments=arguments)
                 self._effects[key] += 1
             case ev.EffectPostponed():
@@ -209,7 +209,9 @@ class _Reader:
                 quoted = self._reviews if step.key in self._workflows else ()
                 self._add(event, category, "agent_output", result=Content(event.value, quoted))
             case ev.StepCompleted() if word == "tool":
-                self._add(event, category, "tool_result", facts, result=_of_call(step, event.value))
+                self._add(
+                    event, category, "tool_result", facts, result=_call_content(step, event.value)
+                )
             case ev.StepCompleted():
                 facts["model"] = step.attempts[-1].model if step.attempts else step.name
                 reply = Content(_message(event.value["message"]), (OUTPUTS, TOOLS))
@@ -286,7 +288,7 @@ class _Reader:
             entry.content = {key: each for key, each in said.items() if each.value is not None}
 
 
-def _of_call(step: StepState, value: Json) -> Content:
+def _call_content(step: StepState, value: Json) -> Content:
     """The values of a delegation or a `ctx.step` may quote agents' inputs and outputs."""
     return Content(value, _AGENT_DATA if step.action == "step" or step.name == "delegate" else ())
 
@@ -294,7 +296,7 @@ def _of_call(step: StepState, value: Json) -> Content:
 def _quoted_by_data(asked: Approval, step: StepState) -> tuple[Category, ...]:
     if asked.kind == "gate":
         return _quoted_by_question(asked) or _AGENT_DATA
-    return (TOOLS, *_of_call(step, None).may_quote)
+    return (TOOLS, *_call_content(step, None).may_quote)
 
 
 def _quoted_by_question(asked: Approval) -> tuple[Category, ...]:

@@ -19,7 +19,7 @@ ANY = "any"
 async def feedback_on(store: Store, run: str, events: Iterable[ev.Event]) -> list[Feedback]:
     """Oldest first, and masked."""
     given = await store.read(partial(stored.masked, run=run))
-    return sorted([*_of_approvers(events), *given], key=lambda each: each.at)
+    return sorted([*_from_approvers(events), *given], key=lambda each: each.at)
 
 
 def verdict_of(feedback: Sequence[Feedback]) -> Verdict | None:
@@ -27,7 +27,7 @@ def verdict_of(feedback: Sequence[Feedback]) -> Verdict | None:
 
 
 def ranked(feedback: Sequence[Feedback]) -> list[Feedback]:
-    """The weightiest comes last: end users' opinions, approvers' objections, staff's opinions."""
+    """By rising priority: end users' opinions, approvers' objections, staff's opinions."""
     return sorted(feedback, key=lambda e: (not (e.by or "").startswith(END_USER), e.step is None))
 
 
@@ -47,7 +47,7 @@ async def runs_with_feedback(store: Store, chosen: Selection, verdict: str) -> l
     return found
 
 
-def _of_approvers(events: Iterable[ev.Event]) -> Iterator[Feedback]:
+def _from_approvers(events: Iterable[ev.Event]) -> Iterator[Feedback]:
     asked: dict[str, Approval] = {}
     for event in events:
         if isinstance(event, ev.RunStarted) and event.terms.trial:  # A script has answered.

@@ -12,7 +12,7 @@ _FINISH_REASONS = {"end": "stop", "refusal": "content_filter"}
 
 
 def new_in_request(step: StepState, *, changed: bool) -> Json:
-    """What a model step's request adds to the one before. `changed` applies the hooks' edit."""
+    """What a model step's request adds to the previous request. `changed` applies hooks."""
     assert step.parent is not None
     request = step.input
     if changed:

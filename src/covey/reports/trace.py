@@ -65,14 +65,14 @@ class Trace:
 async def trace(store: Store, source: str) -> Trace:
     if not isinstance(source, str) or not source.strip():
         raise ConfigError("give an address, a file or a step to trace")
-    tracer = _Tracer(store, source.strip(), await _step_called(store, source.strip()))
+    tracer = _Tracer(store, source.strip(), await _resolve_step(store, source.strip()))
     await tracer.follow()
     runs = (await store.runs(Selection([*tracer.steps])))[::-1]
     effects = [each for info in runs for each in tracer.effects[info.run]]
     return Trace(source, runs, effects, await store.read(tracer.memories))
 
 
-async def _step_called(store: Store, source: str) -> str | None:
+async def _resolve_step(store: Store, source: str) -> str | None:
     """The step as `RUN/STEP` in full, if `source` starts with a run's id."""
     run, _, step = source.partition("/")
     if not await store.runs(Selection([run])):
@@ -95,14 +95,15 @@ class _Tracer:
             grown = []
             for run in todo:
                 with suppress(NotFound):  # It has just been purged.
-                    grown += [run] * self._fold(await self._store.events(run))
+                    if self._fold(await self._store.events(run)):
+                        grown.append(run)
             todo = dict.fromkeys(await self._readers({*map(taints.run_name, grown)}))
 
     async def _readers(self, names: set[str]) -> list[str]:
         return await self._store.read(partial(taints.readers, names=names))
 
     def _fold(self, events: Sequence[ev.Event]) -> bool:
-        """Whether this has found more of the run's steps."""
+        """Record the run's traced steps and effects. Returns whether its traced steps changed."""
         state, run = RunState(events[:1]), events[0].run
         if self._step == f"{run}/":
             state.top.taint = _TRACED
@@ -120,7 +121,9 @@ class _Tracer:
         keys, known = {each.key for each in steps}, self.steps.get(run, set())
         if keys:
             self.steps[run] = keys
-            self.effects[run] = [_effect(run, e) for e in _that_acted(steps, state.started.at)]
+            self.effects[run] = [
+                _effect(run, e) for e in _steps_with_effects(steps, state.started.at)
+            ]
         return keys != known
 
     def _has_traced(self, event: ev.Tainted, state: RunState) -> bool:
@@ -144,11 +147,11 @@ class _Tracer:
         return found
 
 
-def _that_acted(steps: Sequence[StepState], since: float) -> list[StepState]:
+def _steps_with_effects(steps: Sequence[StepState], since: float) -> list[StepState]:
     """A fork's copies of steps are older than the fork, and are its original's effects."""
 
     def has_acted(step: StepState) -> bool:
-        if step.action == "agent":  # Its undo takes the place of the undos of its steps.
+        if step.action == "agent":  # An agent's undo replaces the undos of its steps.
             did_work = step.input_taint.sources or step.may_have_acted
             return bool(did_work and UNDO in (step.notes or ()))
         return bool(step.input_taint.sources and step.effect and step.effect.may_have_happened)

@@ -27,6 +27,7 @@ CONTENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 EVENT_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_EMIT_EVENT"
 INFERENCE_EVENT = "gen_ai.client.inference.operation.details"
 _OPERATIONS = {"agent": "invoke_agent", "model": "chat", "tool": "execute_tool"}
+_CONTENT_IN_NOTES = ("values", "reason", "workspace", "worktree", "readable")
 # The providers that the GenAI conventions name differently from covey.
 _PROVIDERS = {
     "azure": "azure.ai.openai",
@@ -192,8 +193,8 @@ class Trace:
                 self._end_step(event, status_of(event.error), event.error)
             case ev.StepCancelled():
                 self._end_step(event, "cancelled", None)
-            case _ if moment := self._span_event(event):
-                name, facts = moment
+            case _ if span_event := self._span_event(event):
+                name, facts = span_event
                 step.span.add_event(name, self._clean(facts), _nanoseconds(event.at))
 
     def _span_event(self, event: ev.Event) -> tuple[str, dict[str, Any]] | None:
@@ -204,11 +205,7 @@ class Trace:
             case ev.ApprovalAsked():
                 return "approval_asked", {"covey.approval.id": event.approval.id}
             case ev.Noted() if event.topic or is_policy_verdict(event):
-                private = (
-                    ()
-                    if self._capture.on_spans
-                    else ("values", "reason", "workspace", "worktree", "readable")
-                )
+                private = () if self._capture.on_spans else _CONTENT_IN_NOTES
                 shown = {k: v for k, v in event.data.items() if k not in private and v is not None}
                 return event.topic or "policy", {f"covey.{k}": as_text(v) for k, v in shown.items()}
         return None

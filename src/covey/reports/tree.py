@@ -6,6 +6,7 @@ from covey.execution import requests
 from covey.execution.run_state import RunState
 from covey.execution.screening import shown_value
 from covey.execution.step_state import StepState
+from covey.types import outcome
 from covey.types.errors import ConfigError, NotFound, unknown
 from covey.types.outcome import Status, iso
 from covey.types.values import Json, decode
@@ -27,7 +28,7 @@ def find_step(state: RunState, wanted: str) -> StepState:
 def status_of(step: StepState, run: Status) -> str:
     """An open step takes its status from its run, unless the step waits."""
     if step.error:
-        return "rejected" if step.error.kind == "rejected" else "failed"
+        return outcome.status_of(step.error)
     if step.status != "open":
         return step.status
     if step.is_waiting or (run == "waiting" and any(map(_may_wait, (step, *step.walk())))):

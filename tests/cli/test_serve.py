@@ -1,11 +1,12 @@
 import asyncio
+import re
 import signal
 import socket
 import subprocess
 
 import pytest
 
-from tests.server.support import serve_command
+from tests.server.support import client_for, serve_command
 from tests.support import COVEY, covey_command, until, write_files
 
 pytestmark = pytest.mark.slow
@@ -64,6 +65,28 @@ async def test_an_edit_reaches_the_running_server_and_the_token_can_be_replaced(
 
     assert (problems[0]["file"], problems[0]["line"]) == ("agents/a.md", 2)
     assert "old" not in served.token
+
+
+@pytest.mark.parametrize("place", ["environment", ".env"])
+async def test_a_token_that_the_user_supplied_works_and_is_not_printed(
+    project, start, monkeypatch, place
+):
+    token = "a-token-that-the-user-chose"
+    if place == ".env":
+        write_files(project, {".env": f"COVEY_TOKEN={token}"})
+    else:
+        monkeypatch.setenv("COVEY_TOKEN", token)
+
+    server = start("serve", "--port", "0", "--new-token")
+    address = (await asyncio.to_thread(server.stdout.readline)).strip()
+    assert re.fullmatch(r"http://127\.0\.0\.1:\d+/", address)
+    async with client_for(address.removesuffix("/"), token) as client:
+        assert (await client.get("/api/v1/runs")).status_code == 200
+    server.terminate()
+    out, err = await asyncio.to_thread(server.communicate)
+
+    assert token not in out + err
+    assert "--new-token has no effect" in err
 
 
 def test_a_port_that_is_taken_is_a_clear_error(tmp_path):

@@ -44,7 +44,7 @@ def serve(
     from covey.runtime.checks.variables import unset_variables
     from covey.runtime.runtime import config_of
     from covey.server import Server
-    from covey.server.access import owners_token
+    from covey.server.access import VARIABLE, owners_token
 
     workspace = enter_folder(working_dir, workspace)
     with _listening(host, port) as listener, load(workspace=workspace) as runtime:
@@ -53,13 +53,21 @@ def serve(
         server = Server(runtime, token=token, hosts=[host])
         bound, port = listener.getsockname()[:2]
         shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-        url = f"http://{f'[{shown}]' if ':' in shown else shown}:{port}/?token={quote(token, '')}"
+        address = f"http://{f'[{shown}]' if ':' in shown else shown}:{port}/"
+        sign_in_url = f"{address}?token={quote(token, '')}"
+        # Whoever supplied the token has it already, and stdout often goes to a log.
+        is_supplied = bool(config.env.get(VARIABLE))
+        if is_supplied:
+            note(f"To sign in, add ?token= and the value of {VARIABLE} to the address.")
+            if new_token:
+                note(f"warning: --new-token has no effect. Change {VARIABLE} instead.")
         if not bound.startswith(("127.", "::1")):
             note("warning: other machines can reach this server, and HTTP shows them its tokens.")
             note("Put it behind a proxy that speaks HTTPS.")
         for variable in unset_variables(config.settings, config.env):
             note(f"warning: {variable}. Set it in the environment or in .env, and restart.")
-        _run(server, listener, url, browse)
+        printed = address if is_supplied else sign_in_url
+        _run(server, listener, printed, sign_in_url if browse else None)
 
 
 @contextlib.contextmanager
@@ -78,7 +86,7 @@ def _listening(host: str, port: int) -> Iterator[socket.socket]:
         yield listener
 
 
-def _run(app: "Server", listener: socket.socket, url: str, browse: bool) -> None:
+def _run(app: "Server", listener: socket.socket, printed_url: str, browser_url: str | None) -> None:
     import asyncio
     import webbrowser
 
@@ -94,10 +102,10 @@ def _run(app: "Server", listener: socket.socket, url: str, browse: bool) -> None
         async def startup(self, sockets: list[socket.socket] | None = None) -> None:
             await super().startup(sockets)
             if self.started:
-                click.echo(url)  # Other output is masked, and the token is a known secret.
+                click.echo(printed_url)  # Other output is masked, and the token is a known secret.
                 note("Serving. Stop with Ctrl-C; runs under way go on at the next start.")
-                if browse:
-                    asyncio.get_running_loop().run_in_executor(None, webbrowser.open, url)
+                if browser_url:
+                    asyncio.get_running_loop().run_in_executor(None, webbrowser.open, browser_url)
 
         async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
             app.end_streams()

@@ -24,9 +24,9 @@ from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.batch.input import BatchInput
 from covey.runtime.batch.results import write_results
 from covey.runtime.commands import Resume, Start
-from covey.runtime.evaluation import plan as evaluation
 from covey.runtime.run_options import amended_command
 from covey.types.errors import ConfigError
+from covey.types.evaluation import EVALUATION
 from covey.types.task import Task
 from covey.types.values import decode, encode
 
@@ -35,7 +35,7 @@ def resume_batch(invocation: Invocation, run: str, options: Any, format: FileFor
     state = invocation.recorded_state(run)
     command = amended_command(invocation.services, run, options)
     command = invocation.wait(with_format(invocation.services.store, command, format))
-    if state.started.agent == evaluation.NAME:
+    if state.started.agent == EVALUATION:
         return finish_evaluation(invocation, command, state.terms.options)
     if "file" not in state.terms.options:
         raise ConfigError(f"the batch {run} {batch.CAME_FROM_PYTHON}")

@@ -44,7 +44,7 @@ def serve(
     from covey.runtime.checks.variables import unset_variables
     from covey.runtime.runtime import config_of
     from covey.server import Server
-    from covey.server.access import VARIABLE, owners_token
+    from covey.server.access import TOKEN_VARIABLE, owners_token
 
     workspace = enter_folder(working_dir, workspace)
     with _listening(host, port) as listener, load(workspace=workspace) as runtime:
@@ -56,11 +56,11 @@ def serve(
         address = f"http://{f'[{shown}]' if ':' in shown else shown}:{port}/"
         sign_in_url = f"{address}?token={quote(token, '')}"
         # Whoever supplied the token has it already, and stdout often goes to a log.
-        is_supplied = bool(config.env.get(VARIABLE))
+        is_supplied = bool(config.env.get(TOKEN_VARIABLE))
         if is_supplied:
-            note(f"To sign in, add ?token= and the value of {VARIABLE} to the address.")
+            note(f"To sign in, add ?token= and the value of {TOKEN_VARIABLE} to the address.")
             if new_token:
-                note(f"warning: --new-token has no effect. Change {VARIABLE} instead.")
+                note(f"warning: --new-token has no effect. Change {TOKEN_VARIABLE} instead.")
         if not bound.startswith(("127.", "::1")):
             note("warning: other machines can reach this server, and HTTP shows them its tokens.")
             note("Put it behind a proxy that speaks HTTPS.")

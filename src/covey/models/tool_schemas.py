@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
-from urllib.parse import unquote
 
 from covey.types.messages import ToolUse
+from covey.types.schema import referenced
 from covey.types.values import Json, decode_exact
 
 T = TypeVar("T")
@@ -56,7 +56,7 @@ def _merged(schema: Json, root: Json, known: dict[str, Json], depth: int = 0) ->
     if (reference := _part(schema, "$ref", str)) and depth < MAX_DEPTH:
         if reference not in known:
             known[reference] = {}  # A recursive reference adds nothing.
-            known[reference] = _merged(_target(reference, root), root, known, depth + 1)
+            known[reference] = _merged(referenced(reference, root), root, known, depth + 1)
         groups.insert(0, [known[reference]])
     for group in filter(None, (*groups, *(_part(schema, key, list) for key in ("anyOf", "oneOf")))):
         branches = [_merged(each, root, known, depth) for each in group]
@@ -75,18 +75,6 @@ def _part(schema: Json, keyword: str, kind: type[T]) -> T:
     return value if isinstance(value, kind) else kind()
 
 
-def _target(reference: Json, root: Json) -> Json:
-    """The schema that a local reference points to, or None."""
-    start, *path = unquote(str(reference)).split("/")
-    target = root if start == "#" else None
-    with suppress(LookupError, TypeError, ValueError):
-        for key in path:
-            name = key.replace("~1", "/").replace("~0", "~")
-            target = target[int(name) if isinstance(target, list) else name]  # type: ignore[index]
-        return target
-    return None
-
-
 def with_refs_inlined(root: Json, *, only_into: Sequence[str] = ()) -> Json:
     """A reference stays if it is recursive or expands too far, and so do the definitions then.
 
@@ -101,7 +89,7 @@ def with_refs_inlined(root: Json, *, only_into: Sequence[str] = ()) -> Json:
             return [rewrite(each, inside) for each in node]
         if (reference := _part(node, "$ref", str)) and reference.startswith(prefixes):
             inlined += 1
-            target = _target(reference, root)
+            target = referenced(reference, root)
             is_too_far = inlined > MAX_REFERENCES or len(inside) > MAX_DEPTH
             if isinstance(target, dict) and reference not in inside and not is_too_far:
                 beside = {key: value for key, value in node.items() if key != "$ref"}
@@ -138,5 +126,5 @@ def _types(schema: Json, root: Json, depth: int) -> set[str]:
     if named := schema.get("type") or ("object" if "properties" in schema else None):
         return set(named) if isinstance(named, list) else {named}
     branches = [each for key in _COMBINATORS for each in _part(schema, key, list)]
-    branches = branches or [_target(schema.get("$ref"), root)]
+    branches = branches or [referenced(schema.get("$ref"), root)]
     return {kind for each in branches for kind in _types(each, root, depth + len(branches))}

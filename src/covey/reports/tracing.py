@@ -65,7 +65,7 @@ class _OpenSpan:
     output: dict[str, Json] = field(default_factory=dict)
 
 
-class Trace:
+class RunTracer:
     """Turns one run's events into spans, for as long as one owner holds the run."""
 
     def __init__(self, state: RunState, *, capture: Capture, secrets: Secrets) -> None:

@@ -102,11 +102,11 @@ def chain(
         (allow_steps, ALL),
         (reconfirm_approvals, AGENT | FUNCTIONS),
         # Outside the hooks, so that a result which a hook supplies is tainted too.
-        (Sources(policy.bounds, files), AGENT | MODEL | TOOLS),
+        (Sources(policy.bounds), AGENT | MODEL | TOOLS),
         (distribute, AGENT),  # A call that becomes a child run passes the rest there.
         (rules, AGENT),
         (partial(restore_for_fork, recorder), AGENT),
-        (Worktrees(recorder, folder), AGENT),  # Outside the hooks, which may refuse the result.
+        (Worktrees(recorder), AGENT),  # Outside the hooks, which may refuse the result.
         (recorder.finish, EXTERNAL),
         (hooks(config.middleware), ALL),
         (policy, TOOLS),  # After the hooks, so that the final arguments are checked.

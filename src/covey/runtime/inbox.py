@@ -5,6 +5,8 @@ import logging
 from dataclasses import replace
 from secrets import token_hex
 
+from covey.agents.model import ModelAgent
+from covey.execution.tool import Arguments, Tool
 from covey.execution.undo import UNDO_SUFFIX
 from covey.execution.wait_steps import REFUSED, require_signal_name
 from covey.execution.waits import check_answer
@@ -12,15 +14,14 @@ from covey.journal.errors import Busy
 from covey.journal.listing import Selection
 from covey.journal.signals import ended_error
 from covey.journal.store import Store
-from covey.runtime.checks.preflight import check_correction
 from covey.runtime.commands import ActOnAnswer, Cancel, Follow, require_deps
 from covey.runtime.manager import RunManager
 from covey.runtime.run_options import ResumeOptions, resume_command
 from covey.runtime.services import RuntimeServices
 from covey.runtime.undo.plan import UNDO_AGENT
 from covey.types import events as ev
-from covey.types.errors import ConfigError, Taken
-from covey.types.outcome import UNFINISHED, Answer, Outcome
+from covey.types.errors import ConfigError, Taken, ToolError
+from covey.types.outcome import UNFINISHED, Answer, Approval, Outcome
 from covey.types.schema import mismatch
 from covey.types.values import Json, encode, plain, plain_input
 
@@ -39,7 +40,7 @@ async def give_answer(
     command = ActOnAnswer(id=asked.run, terms=wanted.terms, deps=wanted.deps, wait=id)
     try:
         if answer.arguments is not None:
-            corrected = check_correction(manager.services, asked, answer.arguments)
+            corrected = _checked_correction(manager.services, asked, answer.arguments)
             answer = replace(answer, arguments=corrected)
         answer = Answer(**plain(answer))
     except TypeError as error:
@@ -61,6 +62,24 @@ async def give_answer(
         raise Taken(f"approval {id} was already {first.verdict}. The first answer stands.")
 
     return await _act_on(manager, command, root, resume=resume)
+
+
+def _checked_correction(
+    services: RuntimeServices, asked: Approval, arguments: Arguments
+) -> Arguments:
+    """Validate and serialize corrected arguments, while the approver can still fix them."""
+    if asked.tool is None:
+        raise ConfigError(f"approval {asked.id} is not about a tool, so it has no arguments")
+    agent = services.registry.find(asked.agent)
+    own = agent.toolset.wanted if isinstance(agent, ModelAgent) else []
+    tools = services.registry.tools | {tool.name: tool for tool in own if isinstance(tool, Tool)}
+    # The tool of a gate belongs to another framework, even if a covey tool has the same name.
+    if asked.kind != "gate" and (tool := tools.get(asked.tool)) and tool.check:
+        try:
+            tool.check(arguments := tool.serialize(arguments))
+        except ToolError as error:
+            raise ConfigError(f"{tool.name}: {error} The approval still waits.") from None
+    return arguments
 
 
 async def send_signal(

@@ -1,13 +1,10 @@
 """Reloads a project's files into a runtime. A broken file keeps its last working version."""
 
-import asyncio
 import contextlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from covey.agents.model import ModelAgent
-from covey.execution.protocols import Agent
 from covey.execution.threads import invoke
 from covey.guard.instruction_files import AGENTS_FILE
 from covey.project.discovery import (
@@ -21,23 +18,15 @@ from covey.project.importers.json_settings import JSON_SETTINGS
 from covey.project.load import Project, load_project
 from covey.project.problems import Problem, diagnostics_of
 from covey.project.python import Importer, helper_files
-from covey.runtime.checks.context import CheckContext
-from covey.runtime.checks.preflight import Checker
+from covey.runtime.checks.reloaded import Listings, failing_checks, listings_for, missing_tools
 from covey.runtime.registry import Registry
 from covey.runtime.services import RuntimeServices
-from covey.runtime.tool_lookup import is_misspelt
-from covey.tools import skill
-from covey.types.errors import ConfigError, CoveyError, unknown
-from covey.types.events import Terms
+from covey.types.errors import ConfigError
 
 # These configure connections and guards that running runs depend on, so they need a restart.
 _SETTINGS = ("covey.yaml", "covey.yml", ".mcp.json", ".env", *JSON_SETTINGS)
-# How long a reload waits for MCP servers to list their tools. After that, runs find the mistakes.
-LISTING_SECONDS = 10
 
 Stamps = dict[Path, tuple[int, int, int] | None]
-Listings = Mapping[str, list[str]]
-"""The tools of some MCP servers, by server."""
 
 
 class Reloader:
@@ -52,7 +41,7 @@ class Reloader:
         self._earlier_tools = {*self._registry.own_tools}
         self._own = {*self._registered(project).agents}
         """The names that came from the project, as opposed to `runtime.add`."""
-        self._registry.problems += self._failing_checks(self._own).values()
+        self._registry.problems += failing_checks(self._services, self._own).values()
 
     async def refresh(self) -> bool:
         """Reload what has changed, and return whether anything had."""
@@ -72,7 +61,7 @@ class Reloader:
             load = partial(load_project, self._folder, self._project.overrides, self._importer)
             project: Project = await invoke(load)
             new = self._registered(project)
-            self._adopt(project, new, await self._listings(new.agents))
+            self._adopt(project, new, await listings_for(self._services, new.agents))
             await self._services.execution_cache.aclose()
         except ConfigError as error:
             # Nothing was adopted, so the agents and tools that were missing still are.
@@ -94,21 +83,6 @@ class Reloader:
             paths += [*workflow_files(self._folder), *skill_files(self._folder)]
             paths += [*python_files(self._folder), *python_files(self._folder, nested=True)]
         return _stamps_of(paths)
-
-    async def _listings(self, agents: Mapping[str, Agent]) -> Listings:
-        """Asks only the servers whose tools an edit has added to an agent."""
-        mcp, found = self._services.mcp, {}
-        added = {
-            tool
-            for name, agent in agents.items()
-            for tool in _named_tools(agent) - _named_tools(self._registry.agents.get(name))
-        }
-        for server in mcp.names:
-            if any(tool.startswith(f"{server}.") for tool in added):
-                with contextlib.suppress(CoveyError, TimeoutError):
-                    described = await asyncio.wait_for(mcp.describe(server), LISTING_SECONDS)
-                    found[server] = [f"{server}.{each['name']}" for each in described]
-        return found
 
     def _registered(self, project: Project) -> Registry:
         registry = Registry(self._registry.builtin_tools, self._registry.adapters)
@@ -143,9 +117,11 @@ class Reloader:
         registry.aliases = aliases | project.aliases
         self._swap_hooks(project)
         self._project = project
-        failing = self._failing_checks(new.agents)
+        failing = failing_checks(self._services, new.agents)
         for name in new.agents:
-            if problem := self._missing_tools(name, before.get(name), listings):
+            if problem := missing_tools(
+                self._services, name, before.get(name), listings, self._earlier_tools
+            ):
                 failing[name] = problem
         self._earlier_tools.update(registry.own_tools)
         for name, problem in failing.items():
@@ -163,45 +139,6 @@ class Reloader:
             *((getattr(each, "priority", 0), each) for each in project.keywords["middleware"]),
             *(entry for entry in middleware if entry[1] not in old),
         ]
-
-    def _failing_checks(self, names: Iterable[str]) -> dict[str, Problem]:
-        """The agents whose files are valid, but name something that does not exist."""
-        terms, found = Terms(default_model=self._services.default_model()), {}
-        for name in names:
-            source = self._registry.sources.get(name)
-            mistakes = Checker(self._services, terms, [self._registry.agents[name]]).mistakes()
-            own = [
-                m for m in mistakes if m.severity == "error" and source and m.file == source.name
-            ]
-            if own:
-                found[name] = Problem("\n".join(map(str, own)))
-        return found
-
-    def _missing_tools(self, name: str, before: Agent | None, listings: Listings) -> Problem | None:
-        """The tools that an agent names, but lacks because of an edit to any file.
-
-        A file may name another program's tools from the start, so other unknown tools only get a
-        warning. The problem has the tools' names, which stops every run that needs those tools.
-        """
-        registry, agent = self._registry, self._registry.agents[name]
-        context = CheckContext(agent, registry.sources.get(name), capped=False)
-        mistakes = {}
-        for tool in sorted(_named_tools(agent)):
-            offered = next((listings[e] for e in listings if tool.startswith(f"{e}.")), [])
-            exists = tool in offered if offered else self._services.tool_lookup.may_have_tool(tool)
-            if exists or registry.is_broken(tool):
-                continue
-            was_added = before is not None and tool not in _named_tools(before)
-            if was_added or tool in self._earlier_tools or is_misspelt(tool, offered):
-                message = unknown("tool", tool, offered or registry.tools, lists_choices=False)
-                mistakes[tool] = str(context.unknown("tool", tool, message))
-        return Problem("\n".join(mistakes.values()), frozenset(mistakes)) if mistakes else None
-
-
-def _named_tools(agent: Agent | None) -> set[str]:
-    """The tools that an agent asks for by their exact names."""
-    wanted = agent.toolset.wanted if isinstance(agent, ModelAgent) else ()
-    return {each for each in wanted if isinstance(each, str) and "*" not in each} - {skill.NAME}
 
 
 def _stamps_of(paths: Iterable[Path]) -> Stamps:

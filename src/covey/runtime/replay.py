@@ -33,9 +33,14 @@ from covey.execution.undo import UndoFunction, with_variables_as_now
 from covey.journal.export import read_run
 from covey.journal.store import Store
 from covey.runtime.manager import RunManager
-from covey.runtime.offline import NullWriter, offline_services
+from covey.runtime.offline import (
+    NullWriter,
+    execute,
+    is_answered_from_record,
+    offline_execution,
+    offline_services,
+)
 from covey.runtime.replay_hooks import hook_difference, without_watchers
-from covey.runtime.rerun import execute, is_answered_from_record, offline_execution
 from covey.runtime.run_options import RUN_ID
 from covey.types import events as ev
 from covey.types.conversation import START_INSTRUCTIONS_NOTE

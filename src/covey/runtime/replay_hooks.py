@@ -10,7 +10,7 @@ from covey.execution.middleware.hooks import code_digest, hooks
 from covey.execution.middleware.record import input_of
 from covey.execution.screening import HOOKS_CHANGED_INPUT, HOOKS_SET_RESULT, result_was_withheld
 from covey.execution.step_state import StepState
-from covey.runtime.rerun import recorded_value
+from covey.runtime.offline import recorded_value
 from covey.types.diff import diff
 from covey.types.errors import Failure, step_error
 from covey.types.messages import Reply

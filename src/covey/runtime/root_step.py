@@ -48,15 +48,15 @@ async def call_root(store: Store, has_turn: Callable[[], Awaitable[bool]], top: 
 
 
 async def _history(store: Store, top: Frame) -> tuple[Message, ...]:
-    from covey.reports import conversation
+    from covey.agents.history import NOTE, history_until
 
     started = top.run.state.started
     if started.session is None:
         latest = started.follows if await store.ends(started.follows or "") else None
     else:
         latest, fingerprint = await store.turns_before(top.run.id)
-        top.note(conversation.NOTE, fingerprint)
-    history = await conversation.history(store, latest)
+        top.note(NOTE, fingerprint)
+    history = await history_until(store, latest)
     if history.unknown_effects:
         top.emit(ev.EffectsInherited(effects=history.unknown_effects))
     top.read_stored(history.taints)

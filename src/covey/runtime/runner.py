@@ -55,7 +55,7 @@ from covey.types.errors import ConfigError, CoveyError, Failure, JournalError, T
 from covey.types.outcome import EXPIRED, FINAL, Outcome
 
 if TYPE_CHECKING:
-    from covey.reports.tracing import Trace
+    from covey.reports.tracing import RunTracer
 
 logger = logging.getLogger("covey")
 
@@ -223,7 +223,7 @@ class Runner:
         if not events:
             return None
         state = RunState(events, forget=True)
-        started, trace = state.started, None
+        started, tracer = state.started, None
         try:
             agent = self._services.agent(started.agent)
             if not self._is_child:  # A batch has run these checks once for all its rows.
@@ -232,15 +232,15 @@ class Runner:
             if not await self._store.runs(Selection(ids=[self.id])):
                 raise
         else:
-            if trace := self._trace(state):
-                started.traceparent = trace.begin(traits_of(agent).kind)
+            if tracer := self._tracer(state):
+                started.traceparent = tracer.begin(traits_of(agent).kind)
             batch = batch_of(events)
             self._lease = await self._store.create(batch, _board_of(events))
         if self._lease is None:
             await self.require_same(started)
             return None
-        if trace:
-            self.subscribers.append(trace)
+        if tracer:
+            self._attach_tracer(tracer)
         self._publish(masked(started, self._config.secrets))
         return state
 
@@ -296,8 +296,8 @@ class Runner:
                 raise
             # Recorded, since the submitter only sees the journal.
             self._refusal = Failure.of(error)
-        if trace := self._trace(state):
-            self.subscribers.append(trace)
+        if tracer := self._tracer(state):
+            self._attach_tracer(tracer)
         failed = before and before.status == "failed" and not state.started.origin
         # Before a failed run is cancelled, a recorded resume would erase its steps' errors.
         skips_resume_event = (failed and is_cancelled) or (just_queued and terms == state.terms)
@@ -316,12 +316,16 @@ class Runner:
             return command.wait not in state.waits and before.status != "interrupted"
         return isinstance(command, Wake) and before.status == "failed"
 
-    def _trace(self, state: RunState) -> "Trace | None":
+    def _tracer(self, state: RunState) -> "RunTracer | None":
         if not is_tracing():
             return None
-        from covey.reports.tracing import Capture, Trace
+        from covey.reports.tracing import Capture, RunTracer
 
-        return Trace(state, capture=Capture.of(self._config.env), secrets=self._config.secrets)
+        return RunTracer(state, capture=Capture.of(self._config.env), secrets=self._config.secrets)
+
+    def _attach_tracer(self, tracer: "RunTracer") -> None:
+        """`RemoteRun` overrides this, since a worker records the spans."""
+        self.subscribers.append(tracer)
 
     def _check_resumable(self, state: RunState, terms: ev.Terms) -> None:
         """Check the root agent as it was recorded. Skip its delegates, which may be done."""

@@ -52,7 +52,13 @@ from covey.runtime.manager import RunManager
 from covey.runtime.options import LoadOptions, PathLike, RuntimeOptions
 from covey.runtime.own_agents import own_agents
 from covey.runtime.registry import AgentLike
-from covey.runtime.run_options import ChangeOptions, ResumeOptions, RunOptions, amended_command, start_command
+from covey.runtime.run_options import (
+    ChangeOptions,
+    ResumeOptions,
+    RunOptions,
+    amended_command,
+    start_command,
+)
 from covey.runtime.runner import Runner
 from covey.runtime.services import model_names
 from covey.state.memory.api import Memory

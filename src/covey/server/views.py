@@ -17,11 +17,11 @@ from covey.journal.listing import RunInfo, Selection
 from covey.project.problems import diagnostics_of
 from covey.reports import tree
 from covey.reports.feedback import feedback_on, runs_with_feedback, verdict_of
-from covey.runtime.evaluation import plan as evaluation
 from covey.runtime.inventory import list_agents
 from covey.server.run_cache import CachedRun
 from covey.server.service import BUILT_IN, Service
 from covey.types.errors import NotFound
+from covey.types.evaluation import EVALUATION
 from covey.types.events import RunEnded
 from covey.types.outcome import Approval, iso
 from covey.types.values import Json, as_text, clip, plain
@@ -204,7 +204,7 @@ async def spend(service: Service, days: float | None) -> list[Json]:
 
 
 async def evaluations(service: Service, before: str | None, limit: int) -> Json:
-    page = await runs(service, Selection(agent=evaluation.NAME, before=before), limit)
+    page = await runs(service, Selection(agent=EVALUATION, before=before), limit)
     return page | {"runs": [await with_report(service, each) for each in page["runs"]]}
 
 

@@ -38,9 +38,9 @@ def worktrees_in(project: Path) -> Path:
 class Worktrees:
     """The middleware. A call that does not complete keeps its worktree, until a purge."""
 
-    def __init__(self, recorder: FileRecorder, project: Path) -> None:
+    def __init__(self, recorder: FileRecorder) -> None:
         self._recorder, self._repository = recorder, recorder.repository
-        self._folder = worktrees_in(project)
+        self._folder = worktrees_in(recorder.project)
 
     def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
         assert isinstance(call, AgentCall)

@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import unquote
 
 from pydantic import (
     BaseModel,
@@ -139,6 +141,18 @@ def schema_problem(schema: Json) -> str | None:
         )
     broken = (each for each in _references(schema) if not _resolves(each, schema))
     return next((f'the $ref "{each}" leads to nothing within the schema' for each in broken), None)
+
+
+def referenced(reference: Json, root: Json) -> Json:
+    """The schema that a local reference points to, or None."""
+    start, *path = unquote(str(reference)).split("/")
+    target = root if start == "#" else None
+    with suppress(LookupError, TypeError, ValueError):
+        for key in path:
+            name = key.replace("~1", "/").replace("~0", "~")
+            target = target[int(name) if isinstance(target, list) else name]  # type: ignore[index]
+        return target
+    return None
 
 
 def _references(part: Json) -> Iterator[str]:

@@ -9,6 +9,7 @@ from functools import cache
 
 from covey.execution.protocols import Agent
 from covey.types.errors import unknown
+from covey.types.schema import referenced
 from covey.types.values import Json
 from covey.workflows.expression import Expression
 from covey.workflows.namespace import BUILT_IN
@@ -223,10 +224,8 @@ def _fields(part: Json, root: Json) -> _Fields:
             named = dict.fromkeys(required if isinstance(required, list) else ())
             return None if is_open else named | part["properties"]
         others = [each for each in part.get("anyOf", ()) if each != {"type": "null"}]
-        if isinstance(reference := part.get("$ref"), str) and reference.startswith("#"):
-            part = root
-            for key in reference.split("/")[1:] if reference[1:2] in ("", "/") else [""]:
-                part = part.get(key) if isinstance(part, dict) else None
+        if "$ref" in part:
+            part = referenced(part["$ref"], root)
         else:
             part = others[0] if len(others) == 1 else None
     return None

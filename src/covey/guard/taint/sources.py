@@ -10,7 +10,6 @@ from covey.execution.protocols import traits_of
 from covey.guard.bounds import Bounds
 from covey.guard.rules import Rule
 from covey.guard.subjects import match_rules
-from covey.guard.taint.files import FileTaints
 from covey.guard.taint.values import fields_of
 from covey.types.addresses import is_web_address
 from covey.types.errors import CoveyError
@@ -21,8 +20,8 @@ from covey.types.values import Json, texts_in
 
 
 class Sources:
-    def __init__(self, bounds: Callable[[Call], Bounds], files: FileTaints) -> None:
-        self._bounds, self._files = bounds, files
+    def __init__(self, bounds: Callable[[Call], Bounds]) -> None:
+        self._bounds = bounds
 
     def __call__(self, call: Call, proceed: Proceed) -> Awaitable[Any]:
         match call:
@@ -85,14 +84,14 @@ class Sources:
         rules = [rule for rule in bounds.source_rules if rule.covers(call.name)]
         if tool.subject == "path":
             if tool.read_only:
-                await self._files.taint_read(call, result, bounds)
+                await bounds.files.taint_read(call, result, bounds)
             return
         if tool.subject == "agent":  # The agent's own step has been tainted.
             return
         with suppress(CoveyError):  # Then every rule on the tool applies.
             rules = [*match_rules(call, rules, bounds.workspace).rules]
         if tool.sandboxed and _is_untrusted(rules, default=True):
-            await self._files.taint_command_output(call, bounds)
+            await bounds.files.taint_command_output(call, bounds)
         has_network = tool.sandboxed and bounds.sandbox.settings.network
         if not _is_untrusted(rules, default=bool(tool.untrusted) or has_network):
             return

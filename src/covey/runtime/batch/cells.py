@@ -7,9 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from decimal import Decimal
-from urllib.parse import unquote
 
 from covey.runtime.batch.file_format import FileFormat
+from covey.types.schema import referenced
 from covey.types.values import Json, clip, decode_exact
 
 MAX_DIGITS = 400
@@ -280,11 +280,8 @@ def _branches(schema: Json, root: Json, seen: tuple[str, ...] = ()) -> Iterator[
         return
     parts = [each for key in ("anyOf", "oneOf", "allOf") for each in schema.get(key, ())]
     if isinstance(ref := schema.get("$ref"), str) and ref.startswith("#") and ref not in seen:
-        target, seen = root, (*seen, ref)
-        for step in unquote(ref).split("/")[1:]:
-            key = step.replace("~1", "/").replace("~0", "~")
-            target = target.get(key) if isinstance(target, dict) else None
-        parts.append(target)
+        seen = (*seen, ref)
+        parts.append(referenced(ref, root))
     if not parts or "type" in schema or "properties" in schema:
         yield schema
     for part in parts:

@@ -11,7 +11,6 @@ from covey.adapters.foreign import ForeignAgent
 from covey.agents.model import ModelAgent
 from covey.execution.middleware.budget import require_price
 from covey.execution.protocols import Agent, traits_of
-from covey.execution.tool import Arguments, Tool
 from covey.project.problems import Diagnostic, Severity, diagnostics_of
 from covey.project.skills import broken_name
 from covey.runtime.checks.context import AGENT_KEYS, TOOL_KEYS, CheckContext
@@ -21,9 +20,8 @@ from covey.runtime.tool_lookup import is_misspelt
 from covey.tools import skill
 from covey.tools.builtin import BUILTIN_NAMES
 from covey.types.defaults import with_defaults
-from covey.types.errors import ConfigError, ToolError, unknown
+from covey.types.errors import ConfigError, unknown
 from covey.types.events import Terms
-from covey.types.outcome import Approval
 from covey.types.schema import mismatch
 from covey.types.values import Json
 
@@ -271,19 +269,3 @@ def _merged(unknown_tools: Iterable[tuple[str, Diagnostic]]) -> Iterator[Diagnos
         first, *more = mistakes.values()
         names = ", ".join(f'"{name}"' for name in mistakes)
         yield replace(first, message=f"unknown tools {names}.{advice}") if more else first
-
-
-def check_correction(services: RuntimeServices, asked: Approval, arguments: Arguments) -> Arguments:
-    """Validate and serialize corrected arguments, while the approver can still fix them."""
-    if asked.tool is None:
-        raise ConfigError(f"approval {asked.id} is not about a tool, so it has no arguments")
-    agent = services.registry.find(asked.agent)
-    own = agent.toolset.wanted if isinstance(agent, ModelAgent) else []
-    tools = services.registry.tools | {tool.name: tool for tool in own if isinstance(tool, Tool)}
-    # The tool of a gate belongs to another framework, even if a covey tool has the same name.
-    if asked.kind != "gate" and (tool := tools.get(asked.tool)) and tool.check:
-        try:
-            tool.check(arguments := tool.serialize(arguments))
-        except ToolError as error:
-            raise ConfigError(f"{tool.name}: {error} The approval still waits.") from None
-    return arguments

@@ -13,8 +13,13 @@ from covey.execution.protocols import traits_of
 from covey.execution.run_state import RunState
 from covey.journal.listing import RunInfo, Selection
 from covey.runtime.manager import RunManager
-from covey.runtime.offline import NullWriter, offline_services
-from covey.runtime.rerun import MAX_SECONDS, execute_with_timeout, offline_execution
+from covey.runtime.offline import (
+    MAX_SECONDS,
+    NullWriter,
+    execute_with_timeout,
+    offline_execution,
+    offline_services,
+)
 from covey.runtime.services import RuntimeServices
 from covey.runtime.undo.plan import UNDO_AGENT
 from covey.types import events as ev

@@ -13,6 +13,7 @@ from covey.agents.model import ModelAgent
 from covey.execution.protocols import Agent, traits_of
 from covey.runtime.checks.tool_risks import ToolRisks
 from covey.runtime.services import RuntimeServices
+from covey.types.schema import referenced
 from covey.types.taint import WEBHOOK, Source
 from covey.types.values import Json
 from covey.workflows.patterns.hierarchical import HierarchicalSpec
@@ -185,13 +186,12 @@ def _received(spec: Spec, position: Position) -> Sequence[str]:
 
 def _is_choice(schema: Json) -> bool:
     """Whether every value of the schema has only numbers, booleans and fixed choices."""
-    definitions = schema.get("$defs", {}) if isinstance(schema, dict) else {}
 
     def is_fixed(part: Json, outer: tuple[str, ...] = ()) -> bool:
         if not isinstance(part, dict):
             return False
-        if name := str(part.get("$ref", "")).removeprefix("#/$defs/"):
-            return name not in outer and is_fixed(definitions.get(name), (*outer, name))
+        if ref := part.get("$ref"):
+            return ref not in outer and is_fixed(referenced(ref, schema), (*outer, ref))
         if "enum" in part or "const" in part:
             return True
         if part.get("type") == "object" and not part.get("additionalProperties"):

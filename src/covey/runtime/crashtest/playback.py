@@ -26,7 +26,7 @@ from covey.execution.step_state import StepState
 from covey.runtime.crashtest.findings import Finding, Kind, Line, await_stack
 from covey.runtime.crashtest.writes import WriteWatch, unwatched
 from covey.runtime.evaluation.recorded import STUB
-from covey.runtime.rerun import is_answered_from_record, recorded_value
+from covey.runtime.offline import is_answered_from_record, recorded_value
 from covey.types import events as ev
 from covey.types.errors import CoveyError, Failure, StepError
 from covey.types.outcome import Answer

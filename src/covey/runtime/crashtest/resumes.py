@@ -13,9 +13,14 @@ from covey.runtime.crashtest.findings import CrashTest, Finding, Line
 from covey.runtime.crashtest.playback import Playback
 from covey.runtime.crashtest.writes import WriteWatch
 from covey.runtime.manager import RunManager
-from covey.runtime.offline import NullWriter, offline_services
+from covey.runtime.offline import (
+    MAX_SECONDS,
+    NullWriter,
+    execute_with_timeout,
+    offline_execution,
+    offline_services,
+)
 from covey.runtime.replay_hooks import without_watchers
-from covey.runtime.rerun import MAX_SECONDS, execute_with_timeout, offline_execution
 from covey.runtime.services import RuntimeServices
 from covey.runtime.undo.plan import UNDO_AGENT
 from covey.types import events as ev

@@ -25,7 +25,6 @@ from covey.types.evaluation import EVALUATION
 from covey.types.values import Json, plain
 from covey.workflows.expression import Expression
 
-NAME = EVALUATION
 MAX_REPEAT = 1000
 
 Tools: TypeAlias = Literal["recorded", "live"]
@@ -140,5 +139,5 @@ def evaluation_command(
         raise ConfigError("an evaluation needs at least one case")
     plan.check(services, read, resume_command(services, "", options, RunOptions).terms)
     task = plain(replace(plan, cases=digest_of(read)))
-    command = parent_command(services, NAME, "", own_options, options | {"input": task})
+    command = parent_command(services, EVALUATION, "", own_options, options | {"input": task})
     return replace(command, rows=read, scorers=scorers, here=True)

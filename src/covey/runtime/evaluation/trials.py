@@ -15,7 +15,7 @@ from covey.runtime.batch.child_runs import Child, ChildRuns
 from covey.runtime.caps import CAP_REACHED
 from covey.runtime.evaluation.cases import Case, Turn
 from covey.runtime.evaluation.checks import Transcript, failures
-from covey.runtime.evaluation.plan import NAME, EvaluationPlan
+from covey.runtime.evaluation.plan import EvaluationPlan
 from covey.runtime.evaluation.recorded import calls_left
 from covey.runtime.evaluation.report import TrialResult
 from covey.runtime.evaluation.scoring import (
@@ -31,7 +31,7 @@ from covey.runtime.manager import RunManager
 from covey.runtime.undo.requests import cancel_and_undo
 from covey.types import events as ev
 from covey.types.defaults import with_defaults
-from covey.types.evaluation import USER_LABEL
+from covey.types.evaluation import EVALUATION, USER_LABEL
 from covey.types.outcome import Outcome
 from covey.types.task import Task
 from covey.types.usage import NOTHING
@@ -190,7 +190,7 @@ class TrialRunner:
         secrets = self._manager.services.secrets
         question = Task.build(secrets, JUDGE_PROMPT, question_for_judge(transcript)).to_json()
         # A resume replays a reply that had no verdict, so each resume adds one attempt.
-        for attempt in range(self._run.state.step(NAME).reopenings + 1):
+        for attempt in range(self._run.state.step(EVALUATION).reopenings + 1):
             id = f"{self._id}.judge-{attempt + 1}"
             # The judge reads what the variant wrote, and must not act on that either.
             trial = ev.Trial(id, is_protected=self._plan.protects(self._case))

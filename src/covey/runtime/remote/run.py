@@ -6,12 +6,14 @@ import logging
 import time
 from typing import Any
 
+from typing_extensions import override
+
 from covey.execution.run_state import RunState
 from covey.execution.screening import for_streams
 from covey.execution.waits import call_approver
 from covey.journal.errors import Busy
 from covey.journal.leases import Lease
-from covey.reports.tracing import Trace
+from covey.reports.tracing import RunTracer
 from covey.runtime.commands import Command, Follow, Resume, RunChild, Start
 from covey.runtime.runner import Runner, RunnerFor
 from covey.runtime.services import RuntimeServices
@@ -36,20 +38,24 @@ class RemoteRun(Runner):
         self._interruption: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         super().__init__(command, services, runner_for)
 
+    @override
     def interrupt(self) -> None:
         self.interrupted = True
         if not self._interruption.done():
             self._interruption.set_result(None)
 
+    @override
     async def _create(self) -> RunState | None:
         if isinstance(self.command, Start):
             # Otherwise a wrong address would leave a run behind.
             await self._cluster.scheduler.client()
         return await super()._create()
 
-    def _attach_trace(self, trace: Trace) -> None:
-        trace.hand_over()
+    @override
+    def _attach_tracer(self, tracer: RunTracer) -> None:
+        tracer.hand_over()
 
+    @override
     async def _claim(self) -> Lease | None:
         command, terms = self.command, self.command.terms
         if isinstance(command, Follow):
@@ -63,6 +69,7 @@ class RemoteRun(Runner):
                 raise
             return None
 
+    @override
     async def _run_while_leased(self, state: RunState, resume_with: ev.Terms | None) -> ev.RunEnded:
         command, lease, seen = self.command, self._lease, state.seq
         assert lease is not None
@@ -85,6 +92,7 @@ class RemoteRun(Runner):
             await self._cluster.notify([self.id])
         return await self._follow(seen)
 
+    @override
     async def _last_ending(self) -> ev.RunEnded:
         await self._release_lease()
         return await self._follow((await self._ends(verified=False))[1].seq)

@@ -9,7 +9,7 @@ from covey.execution.screening import shown_value
 from covey.execution.step_state import StepState
 from covey.journal.listing import Selection
 from covey.reports.tree import facts
-from covey.runtime.evaluation import plan, summaries
+from covey.runtime.evaluation import summaries
 from covey.runtime.evaluation.checks import is_call
 from covey.runtime.evaluation.recorded import STUBBED
 from covey.runtime.evaluation.report import shown_trial
@@ -21,6 +21,7 @@ from covey.server.pages.rendering import render
 from covey.server.run_cache import CachedRun
 from covey.server.service import Service
 from covey.types.errors import NotFound
+from covey.types.evaluation import EVALUATION
 from covey.types.outcome import Status
 from covey.types.values import Json
 
@@ -43,7 +44,7 @@ async def case_page(
     Without `repeat`, each variant shows its first failed trial.
     """
     cached = await service.run_cache.get(id)
-    if (cached.info.agent, cached.info.status) != (plan.NAME, "completed"):
+    if (cached.info.agent, cached.info.status) != (EVALUATION, "completed"):
         raise NotFound(f"run {id} is not an evaluation that has completed")
     report = cached.outcome.result
     cases, repeats = _cases(report), report.get("repeat", 1)

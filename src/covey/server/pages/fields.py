@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from covey.types.schema import referenced
 from covey.types.values import Json, as_text, encode
 
 # A schema can refer to itself. Beyond these limits, the user enters raw JSON.
@@ -72,7 +73,7 @@ def _resolved(schema: Json, root: Json) -> dict[str, Json]:
             (own["type"],) = {*kinds} - {"null"}
         options = [each for each in own.pop("anyOf", ()) if each != {"type": "null"}]
         if "$ref" in own:
-            inner = _referred(own.pop("$ref"), root)
+            inner = referenced(own.pop("$ref"), root)
         elif len(options) == 1:
             inner = options[0]
         else:
@@ -80,11 +81,3 @@ def _resolved(schema: Json, root: Json) -> dict[str, Json]:
         # The title of a shared definition names its type, and not this field.
         schema = inner | {"title": None} | own if isinstance(inner, dict) else own
     return {}
-
-
-def _referred(reference: str, root: Json) -> Json:
-    start, *names = reference.split("/")
-    found = root if start == "#" else None
-    for name in names:
-        found = found.get(name) if isinstance(found, dict) else None
-    return found

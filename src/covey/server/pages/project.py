@@ -10,7 +10,6 @@ from fastapi import APIRouter, Query, Request, Response
 from covey.journal.listing import Selection, existing_offset
 from covey.runtime.checks.doctor import served_findings
 from covey.runtime.checks.preflight import unknown_tools_of_agents
-from covey.runtime.evaluation import plan as evaluation
 from covey.runtime.inventory import tools_and_failures
 from covey.server import views
 from covey.server.depends import Offset, ServiceDep
@@ -20,6 +19,7 @@ from covey.server.pages.rendering import render
 from covey.server.pages.run_list import run_list
 from covey.server.service import Service
 from covey.types import bus
+from covey.types.evaluation import EVALUATION
 from covey.types.values import Json
 
 router = APIRouter(prefix="/project")
@@ -100,7 +100,7 @@ async def spend_page(
 
 @router.get("/evaluations")
 async def evaluations_page(request: Request, service: ServiceDep, offset: Offset = 0) -> Response:
-    listed = await run_list(service, Selection(agent=evaluation.NAME), offset, EVALUATIONS)
+    listed = await run_list(service, Selection(agent=EVALUATION), offset, EVALUATIONS)
     for run in listed["runs"]:
         run |= await views.with_report(service, run)
         run["report"] = run["report"] and summary(run["report"])

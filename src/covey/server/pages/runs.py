@@ -16,7 +16,6 @@ from covey.reports.audit import trail
 from covey.reports.tree import find_step
 from covey.runtime.amendments import Amendments
 from covey.runtime.batch import agent as batch
-from covey.runtime.evaluation import plan as evaluation
 from covey.runtime.undo.plan import UNDO_AGENT
 from covey.server import graph, views
 from covey.server.access import Caller
@@ -34,6 +33,7 @@ from covey.server.pages.turns import exchanges
 from covey.server.resuming import keeps_an_approval
 from covey.server.run_cache import CachedRun
 from covey.server.service import Service
+from covey.types.evaluation import EVALUATION
 from covey.types.outcome import FINAL, Status, iso
 from covey.types.values import Json
 
@@ -87,9 +87,9 @@ async def run_page(
     changes: bool = False,
 ) -> Response:
     run = await views.run(service, id)
-    has_children = run["agent"] in (batch.NAME, evaluation.NAME)
+    has_children = run["agent"] in (batch.NAME, EVALUATION)
     report = None
-    if (run["agent"], run["status"]) == (evaluation.NAME, "completed"):
+    if (run["agent"], run["status"]) == (EVALUATION, "completed"):
         report, run["result"] = run["result"], None  # Only the parts that are shown need masking.
     tabs = [*["cases"] * bool(report), *["runs"] * has_children, *_TABS_OF_EVERY_RUN]
     chosen_tab = tab if tab in tabs else "steps" if step else tabs[0]

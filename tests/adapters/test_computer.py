@@ -4,7 +4,6 @@ import sys
 from contextlib import asynccontextmanager
 from typing import get_args
 
-import anthropic.types
 import pytest
 
 import covey
@@ -89,6 +88,8 @@ async def test_its_tools_are_those_of_the_sdks_toolset(runtime):
     await runtime(ComputerAgent(screen=Desktop().open), model=model).run("computer")
     tools = {tool.name.removeprefix("computer__"): tool for tool in model.requests[0].tools}
     toolset = tools["key"].toolset
+
+    import anthropic.types  # Here, since it takes a second that other tests need not wait for.
 
     members = set(get_args(anthropic.types.ComputerMemberName))
     assert tools.keys() | toolset["configs"].keys() == members == computer.MEMBERS

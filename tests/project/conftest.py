@@ -1,5 +1,3 @@
-import sys
-
 import pytest
 
 import covey
@@ -9,9 +7,8 @@ from tests.support.checks import check_project
 
 
 @pytest.fixture
-async def load(tmp_path, monkeypatch):
+async def load(tmp_path):
     """Lays out a project and loads it. Each call gets a folder of its own."""
-    monkeypatch.setattr(sys, "path", list(sys.path))
     loaded = []
 
     def make(files, **overrides):
@@ -23,9 +20,6 @@ async def load(tmp_path, monkeypatch):
     yield make
     for each in loaded:
         await each.aclose()
-    for name, module in list(sys.modules.items()):
-        if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(tmp_path)):
-            del sys.modules[name]
 
 
 @pytest.fixture

@@ -1,21 +1,30 @@
 import asyncio
 import re
 
-import httpx2
 import pytest
 from fastapi import FastAPI
 
 import covey
 from covey.journal.boards import SESSIONS
 from covey.server import Server, middleware, sessions
-from tests.server.support import API, ROLES, SETTINGS, TOKENS, all_routes, bearer, echo, serving
+from tests.server.support import (
+    API,
+    ROLES,
+    SETTINGS,
+    TOKENS,
+    all_routes,
+    bearer,
+    echo,
+    http_client,
+    serving,
+)
 
 HTML = {"Accept": "text/html"}
 
 
 @pytest.fixture
 async def stranger():
-    async with httpx2.AsyncClient(trust_env=False) as client:
+    async with http_client() as client:
         yield client
 
 

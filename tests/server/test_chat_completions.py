@@ -4,13 +4,13 @@ import asyncio
 import base64
 import contextlib
 
-import httpx2
 import openai
 import pytest
 
 import covey
 from covey.server.access import Caller
 from tests.server.chat import Desk
+from tests.server.support import http_client
 from tests.support import png
 
 SESSION = {"metadata": {"session": "t"}}
@@ -22,7 +22,7 @@ async def connect(serve):
 
         async def start(*agents):
             served = await serve(*Desk().agents, *agents)
-            http = httpx2.AsyncClient(trust_env=False)
+            http = http_client()
             client = openai.AsyncOpenAI(
                 base_url=f"{served.url}/v1", api_key=served.token, http_client=http
             )

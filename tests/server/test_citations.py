@@ -5,14 +5,13 @@ import re
 import time
 from urllib.parse import unquote
 
-import httpx2
 import jwt
 import openai
 import pytest
 
 import covey
 from tests.server.chat import look as look_up
-from tests.server.support import SETTINGS
+from tests.server.support import SETTINGS, http_client
 from tests.server.test_a2a import send
 from tests.server.test_mcp import connected
 from tests.server.test_pages import HOSTILE, look
@@ -171,7 +170,7 @@ async def test_the_openai_package_gets_annotations(library, is_streamed):
     async with openai.AsyncOpenAI(
         base_url=f"{served.url}/v1",
         api_key=served.token,
-        http_client=httpx2.AsyncClient(trust_env=False),
+        http_client=http_client(),
     ) as client:
         if is_streamed:
             async with client.chat.completions.stream(**request) as stream:

@@ -6,11 +6,10 @@ import json
 import time
 from datetime import UTC, datetime, timedelta
 
-import httpx2
 import pytest
 from standardwebhooks import Webhook
 
-from tests.server.support import SETTINGS, bearer
+from tests.server.support import SETTINGS, bearer, http_client
 
 SECRET = "whsec_c2lnbmluZy1zZWNyZXQtZm9yLXRlc3Rz"
 SCHEMES = ("standard", "github", "stripe")
@@ -50,7 +49,7 @@ async def shop(serve):
         "signed": hook("standard", signal={"run": "order-${body.order}", "name": "signed"}),
     }
     served = await serve(order, triggers=triggers, env=SETTINGS["env"] | {"HOOK_SECRET": SECRET})
-    async with httpx2.AsyncClient(base_url=served.url, trust_env=False) as sender:
+    async with http_client(base_url=served.url) as sender:
 
         async def deliver(name, body, headers=None, **signing):
             data = body if isinstance(body, bytes) else json.dumps(body).encode()

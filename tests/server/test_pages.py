@@ -4,7 +4,6 @@ import re
 from html.parser import HTMLParser
 from urllib.parse import urljoin
 
-import httpx2
 import pytest
 from fastapi import FastAPI
 from pydantic import BaseModel, Field
@@ -13,7 +12,7 @@ import covey
 from covey.bus import Result
 from covey.server.pages import fields, runs, text
 from covey.testing import ScriptedModel, call
-from tests.server.support import API, TOKENS, bearer, clerk, echo, serving
+from tests.server.support import API, TOKENS, bearer, clerk, echo, http_client, serving
 from tests.support import covey_command, write_files
 from tests.support.servers import free_port
 
@@ -196,7 +195,7 @@ async def test_an_empty_project_says_what_to_do(serve):
 
 async def test_errors_are_pages_for_people_and_json_for_programs(serve):
     served = await serve()
-    async with httpx2.AsyncClient(base_url=served.url, headers=HTML, trust_env=False) as browser:
+    async with http_client(base_url=served.url, headers=HTML) as browser:
         locked = await browser.get("/runs/r", params={"step": HOSTILE, "token": "wrong"})
         foreign = await browser.get("/", headers={"Host": "other.test"})
         from_api = await browser.get(f"{API}/runs")

@@ -1,5 +1,4 @@
 import base64
-import sys
 
 import pytest
 
@@ -37,7 +36,6 @@ def test_an_attachment_stored_without_an_encoding_reads_and_is_stored_as_before(
 
 
 async def test_a_secret_is_masked_in_any_declared_encoding(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
     model, secret = ScriptedModel(["Done."]), "пароль-2718281828"
     write_files(tmp_path, {".env": f"DB_PASSWORD={secret}", "agents/reader.md": "Read."})
     file = covey.File("a.txt", f"Иван {secret}".encode("cp1251"), encoding="cp1251")

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from typing import Annotated
 
 from pydantic import Field
@@ -90,10 +90,14 @@ async def blackboard_commit(
 def blackboard_tools(declared: Collection[str]) -> list[Tool]:
     """Models can name only the `declared` boards: any other may hold another user's data."""
     boards = list(dict.fromkeys([OWN, *declared]))
+    return [_limited_to(boards, tool) for tool in _for_any_board()]
+
+
+@cache
+def _for_any_board() -> list[Tool]:
     reads = (blackboard_read, blackboard_list, blackboard_wait)
     writes = (blackboard_write, blackboard_delete, blackboard_commit)
-    tools = [function_tool(f, read_only=f in reads, stateful=True) for f in (*reads, *writes)]
-    return [_limited_to(boards, tool) for tool in tools]
+    return [function_tool(f, read_only=f in reads, stateful=True) for f in (*reads, *writes)]
 
 
 def _limited_to(boards: list[str], tool: Tool) -> Tool:

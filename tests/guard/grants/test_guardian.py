@@ -1,4 +1,3 @@
-import sys
 import time
 
 import pytest
@@ -376,7 +375,6 @@ async def test_grants_are_purged_with_their_run(guarded):
 
 
 async def test_check_finds_what_would_be_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
     files = {
         "covey.yaml": """
             model: ollama/m

@@ -4,7 +4,6 @@ import json
 import os
 import sys
 
-import httpx2
 import pytest
 
 import covey
@@ -15,7 +14,7 @@ from tests.cluster.conftest import cluster, settings, temporal  # noqa: F401
 from tests.emulator import Emulator, Say
 from tests.models.support import CLAUDE, GPT, PATHS
 from tests.server.conftest import serve  # noqa: F401
-from tests.server.support import SETTINGS
+from tests.server.support import SETTINGS, http_client
 from tests.server.test_hooks import SECRET, signed
 from tests.support import covey_command, write_files
 from tests.support.mailroom import EVIL, FETCH, HOSTILE, PAGE, STEAL
@@ -61,7 +60,7 @@ def hooked(serve):  # noqa: F811
         if waiting:
             await served.run(waiting, id="r")
         body = json.dumps({"note": HOSTILE, "to": EVIL}).encode()
-        async with httpx2.AsyncClient(base_url=served.url, trust_env=False) as sender:
+        async with http_client(base_url=served.url) as sender:
             await sender.post("/hooks/order", content=body, headers=signed("standard", body))
         await served.get("/runs/r", wait=100)
         assert [each.run for each in (await served.runtime.trace("order")).runs] == ["r"]

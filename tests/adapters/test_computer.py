@@ -83,6 +83,7 @@ async def test_any_model_drives_it_and_sees_the_screen(runtime, emulator, model,
     assert desktop.log == ["open", ("move", 3, 4), ("click", "left", 2), "close"]
 
 
+@pytest.mark.slow
 async def test_its_tools_are_those_of_the_sdks_toolset(runtime):
     model = ScriptedModel(["Done."])
     await runtime(ComputerAgent(screen=Desktop().open), model=model).run("computer")

@@ -116,6 +116,7 @@ def test_the_suite_catches_a_wrong_claim_about_effects(claim, test):
         getattr(suite, test)()
 
 
+@pytest.mark.slow
 def test_the_suite_catches_work_that_goes_on_after_a_cancel(monkeypatch):
     class Stubborn(Toys):
         async def run(self, target, job):

@@ -75,6 +75,7 @@ async def test_under_a_cap_in_dollars_an_unknown_price_stops_the_run_until_it_is
     assert (done.usage.tokens, done.usage.cost_usd) == (730, Decimal("0.01"))
 
 
+@pytest.mark.slow
 async def test_only_its_own_timeout_bounds_it(toys):
     class Slow(Toys):
         async def run(self, target, job):

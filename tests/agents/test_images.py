@@ -69,6 +69,7 @@ async def test_the_journal_has_each_once_and_a_replay_sees_the_same(runtime, tmp
     assert [stored.count(png(n).base64) for n in range(12)] == [1] * 12
 
 
+@pytest.mark.slow
 async def test_large_images_never_make_a_request_too_large(runtime):
     sizes = [3_500_000] * 4 + [4_000_000]
     model = ScriptedModel([*(call("look", n=n, size=s) for n, s in enumerate(sizes)), "Done."])

@@ -37,6 +37,7 @@ def rounds(total):
 fetch = covey.tool(lambda n: f"page {n} " + "word " * 300, name="fetch", read_only=True)
 
 
+@pytest.mark.slow
 async def test_a_huge_result_is_a_marked_excerpt_that_the_model_can_page_through(runtime):
     text = "".join(f"line {n} é\n" for n in range(1_400_000))
     assert len(text.encode()) > 20_000_000

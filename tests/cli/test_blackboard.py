@@ -42,6 +42,7 @@ def test_a_board_is_listed_changed_and_paused(tmp_path):
     assert board(tmp_path, "get", "b", "k", code=1) is None
 
 
+@pytest.mark.slow
 def test_broken_json_is_not_stored_as_text(tmp_path):
     assert "--text" in board(tmp_path, "write", "b", "k", "{a: 1}", code=2)["error"]["message"]
 

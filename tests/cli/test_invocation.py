@@ -28,6 +28,7 @@ def write_workflow(project, keys):
     write_files(project, {"workflows/flow.yaml": f"orchestration: {{flow: {{{keys}}}}}"})
 
 
+@pytest.mark.slow
 def test_a_mistake_in_a_condition_points_to_a_fork_which_uses_the_correction(project):
     write_workflow(project, "agents: [check], reject_if: not check.pased")
     failed = covey_command(project, "run", "flow", "--id", "r1")

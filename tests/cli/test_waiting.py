@@ -52,6 +52,7 @@ def test_a_run_says_what_it_waits_for_and_that_nothing_is_watching(project):
     assert UNWATCHED in done.stderr
 
 
+@pytest.mark.slow
 async def test_there_is_no_such_note_while_something_watches(paid):
     async with covey.Runtime.load(paid) as runtime:
         async with config_of(runtime).store.watchers.registered():
@@ -62,6 +63,7 @@ async def test_there_is_no_such_note_while_something_watches(paid):
     assert (unwatched.returncode, UNWATCHED in unwatched.stderr) == (3, True)
 
 
+@pytest.mark.slow
 def test_runs_and_show_follow_a_run_from_its_signal_to_its_timer(paid):
     for command in (["runs"], ["show", "order-7"]):
         assert re.search(f'the signal "signed" {UNTIL}', covey_command(paid, *command).stdout)
@@ -89,6 +91,7 @@ def test_a_signal_that_is_refused(paid, words, problem):
     assert (done.returncode, problem in done.stderr) == (2, True), done.stderr
 
 
+@pytest.mark.slow
 def test_a_misspelt_signal_gets_a_warning(paid):
     misspelt = covey_command(paid, "signal", "order-7", "singed")
     right = covey_command(paid, *SIGN)
@@ -97,6 +100,7 @@ def test_a_misspelt_signal_gets_a_warning(paid):
     assert (misspelt.returncode, right.returncode, "warning" in right.stderr) == (3, 3, False)
 
 
+@pytest.mark.slow
 def test_a_recorded_signal_waits_for_a_tick_and_its_id_counts_once(paid, monkeypatch):
     monkeypatch.setenv("COOLING_OFF", "0.01s")
     recorded = covey_command(paid, *SIGN, "--id", "d1", "--no-resume")
@@ -139,6 +143,7 @@ async def test_tick_fires_a_missed_schedule_and_triggers_lists_it(project):
     assert listed["last_skipped"] < listed["last"] < listed["next"]
 
 
+@pytest.mark.slow
 def test_a_dry_run_shows_the_plan_that_undo_carries_out_once(paid):
     def table(status):
         return [

@@ -34,6 +34,7 @@ async def verdict(request, tmp_path):
         await each.aclose()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pattern", "denied"),
     [

@@ -79,6 +79,7 @@ TAMPERING = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", TAMPERING)
 async def test_tampering_is_found(made, tmp_path, how):
     statements, problem = TAMPERING[how]

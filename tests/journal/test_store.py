@@ -49,6 +49,7 @@ def random_json(rng, depth=0):
     )
 
 
+@pytest.mark.slow
 async def test_any_json_value_comes_back_as_it_went_in(runtime, tmp_path):
     rng, rt = random.Random(7), runtime(echo)
     for number in range(100):

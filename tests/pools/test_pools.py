@@ -40,6 +40,7 @@ async def use_of(runtime, condition):
     return use
 
 
+@pytest.mark.slow
 async def test_a_pool_holds_its_capacity_across_runtimes_and_shows_its_use(runtime):
     desk = Desk(is_open=False)
     made = [runtime(covey.Pool("p", agent=desk, capacity=3)) for _ in range(2)]
@@ -162,6 +163,7 @@ async def test_a_task_may_call_its_own_pool_and_a_cancelled_one_frees_its_slot(r
     assert (await made.run("p", input=2)).result == "bottom"
 
 
+@pytest.mark.slow
 async def test_a_pool_shrinks_when_idle_and_grows_when_busy_within_its_bounds(runtime):
     desk = Desk(is_open=False)
     made = runtime(covey.Pool("p", agent=desk, capacity=24, minimum=8, scaling={"cooldown": 0}))
@@ -205,6 +207,7 @@ def spenders(budget):
     return covey.Strategy("s", routes=routes, budget={"tokens": budget}, shares={"cheap": 0.1})
 
 
+@pytest.mark.slow
 async def test_a_pool_that_has_used_its_share_stops_and_the_others_go_on(runtime):
     tasks = [{"priority": each} for each in ["low", "high"] * 20]
 

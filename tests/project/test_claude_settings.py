@@ -216,6 +216,7 @@ OWN = (
 ORDINARY = ("bin/other", "src/a.txt", "log.txt", "app.py", "web/.venv/bin/python")
 
 
+@pytest.mark.slow
 async def test_these_files_take_a_person_to_change(load):
     runtime = load(WITH_SCRIPTS, yes=True, journal=":memory:")
 

@@ -296,6 +296,7 @@ def test_random_dotenv_files_come_back_whole(tmp_path):
         assert read_dotenv(tmp_path) == values, seed
 
 
+@pytest.mark.slow
 def test_random_values_in_any_key_are_read_or_refused(read):
     places = [
         *("model", "execution", "safety.maxDepth", "providers.a", "providers.a.models", "mcp"),

@@ -151,6 +151,7 @@ def random_agent(chance):
     return agent(*lines).decode(), description, [NAMES[name] for name in names]
 
 
+@pytest.mark.slow
 def test_random_agents_come_back_whole(read):
     for seed in range(300):
         text, description, tools = random_agent(chance := random.Random(seed))
@@ -158,6 +159,7 @@ def test_random_agents_come_back_whole(read):
         assert (found.name, found.description, found.tools) == ("café", description, tools), seed
 
 
+@pytest.mark.slow
 def test_random_damage_around_a_list_of_tools_never_adds_to_it(read):
     pieces = [*PIECES, "\n", "\n ", "\t", "#", "\n---\n", "<example>", "</example>", "\nx: ", "? "]
     loaded = 0

@@ -137,6 +137,7 @@ async def test_a_servers_name_may_have_dots(play, check, written, count):
     assert [line for line in await check(files) if line.startswith("agents/")] == []
 
 
+@pytest.mark.slow
 async def test_a_scope_allows_its_commands_and_no_others(play):
     commands = ["echo a", "pwd", "ls", "echo a; ls", "echo $(ls)", "echo a > b", "env echo a"]
     files = {"agents/a.md": agent("tools: Bash(echo:*, pwd)")}

@@ -203,6 +203,7 @@ async def test_parallel_and_nested_gates_all_ask_before_the_run_is_parked(runtim
     assert outcome.result == "LLLRRLRR"
 
 
+@pytest.mark.slow
 async def test_an_answer_is_acted_on_though_the_code_is_slow_to_ask_again(runtime):
     sent = []
 
@@ -312,6 +313,7 @@ async def test_an_answer_that_arrives_while_the_run_is_being_parked_is_not_lost(
     assert (await runtime(lingering).run("lingering")).result == "late"
 
 
+@pytest.mark.slow
 async def test_waiting_counts_toward_no_timeout(runtime, clerk):
     model = ScriptedModel([call("refund", order="7"), "done"])
     limits = {"timeout": 1, "call_timeout": 1}

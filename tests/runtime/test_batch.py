@@ -212,6 +212,7 @@ async def test_rows_that_are_approved_at_once_in_two_processes_share_the_budget(
     assert sum(each.usage.tokens for each in outcomes) <= 1500
 
 
+@pytest.mark.slow
 async def test_a_budget_that_is_set_again_counts_what_was_used_without_it(runtime):
     reply = covey.Reply(covey.Message("assistant", "Done."), usage=covey.Usage(50, 50))
     writer = covey.ModelAgent("writer", model=ScriptedModel(lambda _: reply, max_output=300))

@@ -71,6 +71,7 @@ def changes(d):
 CHANGES = list(changes(None))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("choice", ["keep", "keep_all", "redo"])
 async def test_a_changed_call_stops_the_run_until_it_is_kept_or_redone(deploy, change, choice):

@@ -101,6 +101,7 @@ async def test_a_timeout_ends_with_its_name_and_resumes_where_it_stopped(runtime
     assert (await rt.resume(stopped.run)).result == ["first", "second"]
 
 
+@pytest.mark.slow
 async def test_each_call_keeps_its_own_time_among_others(runtime):
     release = asyncio.Event()
     ended = []
@@ -132,6 +133,7 @@ async def test_a_silent_model_is_retried(runtime):
     assert (await rt.run("a")).result == "awake"
 
 
+@pytest.mark.slow
 async def test_a_model_that_keeps_streaming_is_not_silent(runtime):
     class Dripping(ScriptedModel):
         async def reply(self, request, listener):

@@ -313,6 +313,7 @@ async def fork_somewhere(runtime, run, world, rng):
     return await runtime.fork(run, chosen)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(TREES))
 async def test_no_effect_happens_twice_without_a_persons_yes(seed, tmp_path):
     rng = random.Random(seed)

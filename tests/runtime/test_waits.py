@@ -287,6 +287,7 @@ class Daily:
         self.agent = daily
 
 
+@pytest.mark.slow
 async def test_a_long_run_is_not_replayed_at_each_wake(runtime, clock, monkeypatch):
     async def journal_of(id):
         daily = Daily()

@@ -38,6 +38,7 @@ def roles_for(method, path):
     return ["approve" if "/approvals/" in path else "run"]
 
 
+@pytest.mark.slow
 async def test_every_route_needs_a_token_and_its_role(serve, stranger):
     served = await serve()
     routes = set(all_routes())
@@ -79,6 +80,7 @@ async def test_the_link_gives_a_session_that_other_sites_cannot_use(serve, stran
         assert "default-src 'none'" in response.headers["content-security-policy"]
 
 
+@pytest.mark.slow
 @pytest.mark.both_stores
 async def test_a_session_ends_with_its_token_with_time_or_with_the_next(
     serve, stranger, monkeypatch
@@ -143,6 +145,7 @@ async def test_a_large_body_is_refused_whether_or_not_it_says_so(serve):
     assert (await served.client.post(f"{API}/runs", content=chunks())).status_code == 413
 
 
+@pytest.mark.slow
 async def test_a_client_that_stops_reading_is_dropped_and_the_run_goes_on(serve, monkeypatch):
     @covey.agent
     async def talker(task, ctx):

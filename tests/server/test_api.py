@@ -271,6 +271,7 @@ async def test_a_fork_is_idempotent_by_its_id_and_retries_no_failure(serve):
     await served.post("/runs/other/fork", body, status=409)
 
 
+@pytest.mark.slow
 async def test_an_answered_run_says_why_it_cannot_go_on_until_it_can(tmp_path):
     code = "import covey\n@covey.agent\nasync def asker(task, ctx): await ctx.approve('May I?')"
     file = write_files(tmp_path, {"agents/a.py": code}) / "agents/a.py"

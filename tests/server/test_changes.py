@@ -32,6 +32,7 @@ async def test_a_changed_step_is_shown_and_kept(served, code, body):
     assert (done["status"], done["changes"], code.paid) == ("completed", [], [5])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names_the_event", [True, False])
 async def test_a_redo_asks_again_and_a_repeated_request_redoes_nothing(
     served, code, names_the_event

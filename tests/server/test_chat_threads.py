@@ -85,6 +85,7 @@ async def test_an_approval_takes_the_role_the_thread_and_the_user(serve, monkeyp
         assert text(await chat(served, resume=yes)) == "Done: refunded 5"
 
 
+@pytest.mark.slow
 async def test_a_question_is_answered_after_a_restart_and_only_once(runtime):
     async with serving(runtime(*Desk().agents, clerk, **SETTINGS)) as served:
         answer = resolving(await chat(served, user("ask")), "8")

@@ -68,6 +68,7 @@ async def crawl(served, root):
     return pages
 
 
+@pytest.mark.slow
 async def test_every_link_works_when_mounted_and_hostile_text_stays_text(runtime):
     def mounted(server):
         app = FastAPI(lifespan=server.lifespan)
@@ -214,6 +215,7 @@ async def test_errors_are_pages_for_people_and_json_for_programs(serve):
     assert "status" in (await look(served, "/?status=odd", code=400)).text
 
 
+@pytest.mark.slow
 async def test_the_tree_and_the_list_are_paged(serve, monkeypatch):
     @covey.agent
     async def long(task, ctx):
@@ -283,6 +285,7 @@ async def test_an_evaluation_shows_its_report_and_its_runs(serve, tmp_path):
     assert "b echo failed result is C, not B" in run.text
 
 
+@pytest.mark.slow
 async def test_a_broken_file_and_a_needed_restart_are_on_every_page(tmp_path):
     write_files(tmp_path, {"covey.yaml": "budget: {usd: 1}", "agents/a.md": "Be brief."})
     async with serving(covey.Runtime.load(tmp_path)) as served:

@@ -36,6 +36,7 @@ async def test_a_conversation_shows_all_that_was_said_in_order(served):
     assert (text.count("survey completed"), "during the turn" in text) == (2, False)
 
 
+@pytest.mark.slow
 async def test_what_users_and_agents_say_stays_text(served):
     await served.run("triage", f"{HOSTILE}\n{HOSTILE}", id="r", session="s", user=HOSTILE)
     await served.post("/runs/r/steer", {"text": HOSTILE})

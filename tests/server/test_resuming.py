@@ -29,6 +29,7 @@ async def delete_the_agent(served, folder):
         await asyncio.sleep(0.05)
 
 
+@pytest.mark.slow
 async def test_its_start_can_still_be_repeated(served, tmp_path):
     first = await served.post("/runs", START, status=201, wait=100)
     await delete_the_agent(served, tmp_path)
@@ -37,6 +38,7 @@ async def test_its_start_can_still_be_repeated(served, tmp_path):
     await served.post("/runs", START | {"id": "new"}, status=404)
 
 
+@pytest.mark.slow
 async def test_mcp_stops_waiting_and_says_why(served, tmp_path):
     (asked,) = (await served.post("/runs", START, wait=100))["approvals"]
     await delete_the_agent(served, tmp_path)
@@ -50,6 +52,7 @@ async def test_mcp_stops_waiting_and_says_why(served, tmp_path):
             assert 'cannot go on: unknown agent "asker"' in told.content[0].text
 
 
+@pytest.mark.slow
 async def test_an_a2a_subscriber_hears_why_and_then_the_rest(served, tmp_path):
     run = (await send(served, "asker", "Go."))["id"]
     (asked,) = (await served.get("/approvals"))["approvals"]

@@ -7,6 +7,8 @@ import json
 import random
 import re
 
+import pytest
+
 import covey
 from covey.bus import Result
 from covey.testing import ScriptedModel, call
@@ -58,6 +60,7 @@ def agents_with_the_secret(got):
     return holder, talker, editor, broken, writer, flow
 
 
+@pytest.mark.slow
 async def test_no_route_page_stream_or_protocol_shows_a_secret(serve):
     got, seen = [], []
     served = await serve(*agents_with_the_secret(got), api_keys=KEYS)

@@ -137,6 +137,7 @@ def test_a_link_in_untrusted_markdown_shows_its_address(source, shown):
     assert (page.text, page.values("href"), page.values("src")) == (shown, [], [])
 
 
+@pytest.mark.slow
 async def test_hostile_text_stays_text_and_a_secret_stays_hidden(serve, mail):
     secret = "marker-0123456789abcdef"
     said = MARKUP + secret

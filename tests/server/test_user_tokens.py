@@ -131,6 +131,7 @@ async def say(served, who, agent, prompt="", status=None, **body):
     return await served.post("/runs", body, headers=who, wait=100, status=status)
 
 
+@pytest.mark.slow
 @both_kinds
 async def test_no_route_shows_or_changes_another_users_run(shop, issuer):
     served, ann, bob = await shop(), issuer.header("ann-PRIVATE"), issuer.header("bob")
@@ -250,6 +251,7 @@ def test_a_glob_admits_no_built_in_agent_and_no_other_prefix():
         assert [n for n, name in enumerate(names) if caller.may_use(name)] == expected
 
 
+@pytest.mark.slow
 async def test_a_users_runs_of_unlisted_agents_are_hidden(shop, issuer):
     served, ann = await shop(), issuer.header("ann")
     own = [(await say(served, ann, "echo"))["run"] for _ in range(2)]
@@ -292,6 +294,7 @@ async def test_a_user_sees_nothing_internal(shop, issuer, prompt, verdict, statu
     assert "ApprovalAsked" in [each["type"] for each in events]
 
 
+@pytest.mark.slow
 async def test_a_stream_ends_when_its_token_expires(shop, issuer):
     served = await shop()
     run = (await say(served, issuer.header("ann"), "asker"))["run"]

@@ -62,6 +62,7 @@ async def test_mixed_line_ends_stay_with_their_lines(bench):
     assert path.read_bytes() == b"y\nz\ny\r\nz\r\n"
 
 
+@pytest.mark.slow
 async def test_writing_what_was_read_changes_no_byte(bench):
     for seed in range(15):
         chance = random.Random(seed)

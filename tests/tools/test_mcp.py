@@ -227,6 +227,7 @@ def test_settings_of_two_kinds_or_none_are_a_mistake(settings):
         covey.Runtime(journal=":memory:", mcp_servers={"a": settings})
 
 
+@pytest.mark.slow
 async def test_a_remote_server_gets_its_headers_and_may_answer_at_length(http, monkeypatch):
     monkeypatch.setenv("WEB_TOKEN", "marker-token\n")
     headers = {"Authorization": "Bearer ${WEB_TOKEN}"}

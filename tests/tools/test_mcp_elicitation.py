@@ -111,6 +111,7 @@ async def test_an_older_server_is_answered_in_mid_call_if_its_call_is_known(inn)
     assert len(inn.states_sent) == 2
 
 
+@pytest.mark.slow
 async def test_an_older_servers_question_is_cancelled_after_the_timeout(inn):
     async with inn.runtime("old", timeout=2) as rt:
         assert (await rt.run("caller", "book")).result == {"action": "cancel"}

@@ -61,6 +61,7 @@ def clerk(*replies, tools=("tickets.*",)):
     return covey.ModelAgent("clerk", model=ScriptedModel(list(replies)), tools=tools)
 
 
+@pytest.mark.slow
 @both_transports
 async def test_a_run_stops_for_a_login_and_resumes_after_it(server, home):
     async with load(clerk(call("tickets__file", title="a"), "Done.")) as runtime:
@@ -79,6 +80,7 @@ async def test_a_run_stops_for_a_login_and_resumes_after_it(server, home):
     assert [each.stat().st_mode & 0o077 for each in (folder, *folder.iterdir())] == [0, 0]
 
 
+@pytest.mark.slow
 @both_transports
 async def test_a_login_that_ends_in_a_run_reaches_no_model_and_leaves_no_doubt(server):
     @covey.tool
@@ -97,6 +99,7 @@ async def test_a_login_that_ends_in_a_run_reaches_no_model_and_leaves_no_doubt(s
     assert server.filed == ["a"]
 
 
+@pytest.mark.slow
 async def test_a_login_that_ends_halfway_through_a_call_leaves_it_in_doubt(server):
     await mcp("login", "tickets")
     server.revokes_halfway = True
@@ -116,6 +119,7 @@ async def test_an_agent_that_did_not_name_the_server_goes_on_without_it(server, 
     assert "covey mcp login tickets" in caplog.text
 
 
+@pytest.mark.slow
 @both_transports
 async def test_only_a_read_is_sent_again_with_a_renewed_token(server):
     await mcp("login", "tickets")
@@ -177,6 +181,7 @@ async def test_processes_share_one_refresh(server):
     assert server.grants == ["authorization_code", "refresh_token"]
 
 
+@pytest.mark.slow
 async def test_a_call_that_needs_another_scope_names_it(server):
     server.scope_to_file = "write"
     await mcp("login", "tickets")
@@ -192,6 +197,7 @@ async def test_a_call_that_needs_another_scope_names_it(server):
     assert server.filed == ["a"]
 
 
+@pytest.mark.slow
 async def test_a_login_is_for_one_address_whatever_its_name(server):
     assert "Logged in" in await mcp("login", server.url)
     async with load() as runtime:
@@ -201,6 +207,7 @@ async def test_a_login_is_for_one_address_whatever_its_name(server):
         assert "needs a login" in (await runtime.call_tool("tickets.look")).error.message
 
 
+@pytest.mark.slow
 async def test_logout_revokes_and_stops_a_runtime_that_is_connected(server):
     assert "There is no login" in await mcp("logout", "tickets")
     await mcp("login", "tickets")
@@ -218,6 +225,7 @@ async def test_logout_works_with_settings_that_a_login_would_refuse(server):
     assert server.refresh == {}
 
 
+@pytest.mark.slow
 async def test_tokens_are_secrets(server, tmp_path, caplog):
     caplog.set_level(logging.DEBUG, "mcp.client")
     await mcp("login", "tickets")
@@ -241,6 +249,7 @@ async def test_file_tools_cannot_read_a_login(server, home, workspace, path):
     assert "no tool may read or change it" in outcome.error.message
 
 
+@pytest.mark.slow
 async def test_client_credentials_need_no_person_and_no_file(server, home, monkeypatch):
     oauth = {"grant": "client_credentials", "client_id": "robot", "client_secret": "${ROBOT}"}
     declare(url=server.url, oauth=oauth | {"issuer": server.issuer, "scopes": ["read"]})
@@ -264,6 +273,7 @@ async def test_client_credentials_need_no_person_and_no_file(server, home, monke
     assert server.grants == []
 
 
+@pytest.mark.slow
 async def test_a_client_that_was_registered_by_hand(server):
     server.registers = False
     assert "Register one there, and set oauth.client_id" in await mcp("login", "tickets")
@@ -302,6 +312,7 @@ async def test_a_refresh_that_fails_for_now_says_how_long_to_wait(server):
     assert re.search(r"HTTP 503\. Try again in \d s\.$", outcome.error.message)
 
 
+@pytest.mark.slow
 async def test_errors_name_the_setting_that_is_wrong(server):
     async def file(**credentials):
         oauth = {"grant": "client_credentials", "client_id": "robot", "issuer": server.issuer}

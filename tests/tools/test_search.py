@@ -75,6 +75,7 @@ async def test_long_results_are_cut_and_marked(bench):
     assert "[cut after 1000 results" in await bench.ok("list", path="many")
 
 
+@pytest.mark.slow
 async def test_a_bad_or_ruinous_pattern_is_an_error_and_not_a_hang(bench):
     bench.put({"slow.txt": "a" * 200 + "!"})
     assert "not a valid regular expression" in await bench.error("grep", pattern="f(")

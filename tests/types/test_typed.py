@@ -121,6 +121,7 @@ def random_instance(seed):
     return model.model_validate(values, by_name=True, by_alias=False), can_be_carried
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seeds", [range(start, start + 24) for start in (0, 24)])
 async def test_an_instance_arrives_equal_by_every_route_or_is_refused(runtime, seeds):
     first, second = runtime(), runtime()

@@ -28,6 +28,7 @@ def keys(pattern, first, inner, name):
     return f"pattern: {pattern}, {text}"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("outer", "inner"), list(product(PATTERNS, repeat=2)))
 async def test_no_finished_step_or_effect_runs_twice(desk, outer, inner):
     effects, reached = [], asyncio.Event()

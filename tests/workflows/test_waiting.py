@@ -58,6 +58,7 @@ async def test_parallel_waits_and_a_moment_from_the_input(runtime, clock):
     assert done.result == {"a": 1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "problem"),
     [

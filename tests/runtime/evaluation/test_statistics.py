@@ -23,6 +23,7 @@ def stats():
     return stats
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("passed", "cases"), [(0, 5), (7, 12), (40, 40), (913, 1000)])
 def test_the_interval_is_scipys(stats, passed, cases):
     theirs = stats.binomtest(passed, cases).proportion_ci(method="wilson")

@@ -11,6 +11,7 @@ async def shares(runtime, **weights):
     return list(outcome.result.values())
 
 
+@pytest.mark.slow
 async def test_shares_follow_the_weights_and_a_new_variant_moves_no_other_key(runtime):
     before = await shares(runtime, a=3, b=1, c=0)
     after = await shares(runtime, a=3, b=1, c=1)

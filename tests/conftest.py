@@ -13,9 +13,11 @@ from tests.support.servers import Postgres
 # The tests start hundreds of processes, and without bytecode each compiles all that it imports.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+gc.set_threshold(20_000)  # As covey's own commands do.
 
 pytest.register_assert_rewrite("tests.server.support")
 
+MEMORY = "/dev/shm"
 _SETTINGS = re.compile(
     r"COVEY_(MODEL|JOURNAL_.*)|TRACE(PARENT|STATE)|(BRAVE|TAVILY|SEARXNG|OTEL)_.*"
     r"|(ANTHROPIC|OPENAI|OPENROUTER|GEMINI|GOOGLE|MINIMAX|AZURE|AWS)_.*"
@@ -93,6 +95,14 @@ async def runtime(journal):
     yield make
     for each in made:
         await each.aclose()
+
+
+def pytest_configure(config):
+    """The quick tests keep their files in memory, which saves a fifth of their time."""
+    if config.option.markexpr.startswith("not slow") and os.access(MEMORY, os.W_OK):
+        system = os.statvfs(MEMORY)  # In a container it is often small, and runs no program.
+        if system.f_bavail * system.f_frsize > 2**30 and not system.f_flag & os.ST_NOEXEC:
+            os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", MEMORY)
 
 
 def pytest_collection_finish():

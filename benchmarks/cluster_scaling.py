@@ -17,6 +17,7 @@ from tests.cluster.project import workers, write_project
 from tests.support.servers import Postgres, Temporal
 
 SLOTS, MODEL_SECONDS, MODEL_TASKS, QUICK_TASKS, SINGLE_RUNS = 10, 2, 300, 10_000, 30
+BATCH_SIZES = 5000, 30_000
 AGENTS = f"""
     import asyncio, covey
     from covey.testing import ScriptedModel
@@ -44,6 +45,18 @@ async def rate(client: covey.Runtime, agent: str, count: int, concurrency: int) 
     outcome = await client.batch(agent, tasks, concurrency=concurrency, budget=budget)
     assert outcome.status == "completed", outcome
     return count / (time.perf_counter() - started)
+
+
+async def compare(single: covey.Runtime, cluster: covey.Runtime, count: int) -> None:
+    """The two take turns, since a shared machine's speed drifts."""
+    rounds = [
+        [await rate(each, "quick", count, 1000) for each in (single, cluster)] for _ in range(3)
+    ]
+    one, many = map(statistics.median, zip(*rounds, strict=True))
+    print(
+        f"{count:,} tasks that do nothing: {one:.0f} a second in one process on SQLite, "
+        f"and {many:.0f} on the cluster, or {many / one:.0%}"
+    )
 
 
 async def latency(client: covey.Runtime) -> float:
@@ -83,10 +96,8 @@ async def main(project: Path, alone: Path) -> None:
         with workers(project, 1):
             print(f"a run that does nothing: {await latency(client) * 1000:.0f} ms, the median")
             async with covey.Runtime.load(alone) as single:
-                one = await rate(single, "quick", QUICK_TASKS, 1000)
-            many = await rate(client, "quick", QUICK_TASKS, 1000)
-            print(f"tasks that do nothing, in one process on SQLite: {one:.0f} a second")
-            print(f"and on the cluster: {many:.0f} a second, or {many / one:.0%}")
+                for count in BATCH_SIZES:
+                    await compare(single, client, count)
 
         completed = await killed_halfway(client, project)
         assert completed == QUICK_TASKS, f"only {completed} tasks completed"

@@ -135,6 +135,40 @@ async def test_a_live_owner_keeps_its_run_for_longer_than_a_lease(runtime):
     assert (await handle).status == "completed"
 
 
+async def test_a_write_that_waits_for_a_lock_delays_only_its_own_run(runtime, journal):
+    import psycopg
+
+    is_locked, url, schema = asyncio.Event(), *journal.split("?schema=")
+
+    @covey.agent
+    async def counter(task, ctx):
+        await is_locked.wait()
+        return await asyncio.gather(*(count(ctx, n) for n in range(5)))
+
+    async def count(ctx, n):
+        await asyncio.sleep(n * 0.03)  # Some of these writes are queued once the first is slow.
+        return await ctx.step(f"step-{n}", lambda: n)
+
+    made = runtime(counter, echo)
+    handle = await made.start("counter", id="locked")
+    while len(await made.events("locked")) < 2:
+        await asyncio.sleep(0.01)
+    blocked = (
+        "SELECT 1 FROM pg_stat_activity WHERE wait_event_type = 'Lock'"
+        " AND datname = current_database() AND query_start < clock_timestamp() - '0.2 s'::interval"
+    )
+    with psycopg.connect(url) as other:
+        other.execute(f"SELECT 1 FROM {schema}.runs WHERE id = 'locked' FOR UPDATE")
+        is_locked.set()
+        await until(lambda: sql(journal, blocked))
+
+        others = await asyncio.gather(*(made.run("echo", input=n) for n in range(20)))
+
+    assert [each.result for each in others] == [*range(20)]
+    assert (await handle).result == [*range(5)]
+    assert (await made.verify("locked")).problem is None
+
+
 async def test_many_at_once_make_one_journal_with_one_key(runtime):
     made = [runtime(echo, journal_key=KEY) for _ in range(6)]
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import os
+import re
 import shutil
 import socket
 import sqlite3
@@ -95,19 +96,26 @@ class Temporal:
     """The development server, which keeps its state in memory."""
 
     def __init__(self, folder):
-        self.folder, self.port = folder, free_port()
-        self.url = f"temporal://127.0.0.1:{self.port}"
+        self.folder = folder
 
     def __enter__(self):
+        # Another connection can take any of the server's ports before the server has bound it.
+        assert any(self._start() for _ in range(3)), (self.folder / "log").read_text()
+        return self
+
+    def _start(self):
+        self.port = free_port()
+        self.url = f"temporal://127.0.0.1:{self.port}"
         command = [program("temporal")[-1], "server", "start-dev", "--headless"]
         command += ["--ip", "127.0.0.1", "--port", str(self.port), "--namespace", "other"]
         env = os.environ | {"TEMPORAL_VERSION_CHECK_DISABLED": "1", "HOME": str(self.folder)}
         with (self.folder / "log").open("w") as log:
             self._process = subprocess.Popen(command, stdout=log, stderr=log, env=env)
-        while "Server:" not in (said := (self.folder / "log").read_text()):
-            assert self._process.poll() is None, said
+        while self._process.poll() is None:
+            if re.search(rf"Server: +\S+:{self.port}\n", (self.folder / "log").read_text()):
+                return True
             time.sleep(0.05)
-        return self
+        return False
 
     def __exit__(self, *_):
         self._process.kill()

@@ -4,7 +4,16 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from covey.journal import entries, inbox, notifications, search_texts, signals, spend, taints
+from covey.journal import (
+    entries,
+    inbox,
+    notifications,
+    search_texts,
+    signals,
+    signed,
+    spend,
+    taints,
+)
 from covey.journal.codec import Row
 from covey.journal.connection import Db
 from covey.journal.entries import NO_HEAD
@@ -49,25 +58,35 @@ class EventBatch:
         return bool(self.wake_parent or self.children_to_cancel or self.next_run)
 
 
-def create(db: Db, batch: EventBatch, token: str, *, served: bool) -> Lease | None:
+def create(
+    db: Db,
+    batch: EventBatch,
+    owner: str | None,
+    *,
+    served: bool,
+    queued: float | None = None,
+    yes: bool = False,
+) -> Lease | None:
+    """None if the id is taken. `queued` and `yes` are as in `Outbox.hand_over`."""
     started, last = batch.events[0], batch.rows[-1]
     assert isinstance(started, ev.RunStarted)
     names = [*map(db.keyring.seal_name, (started.agent, started.user, started.session))]
     title, links = title_of(started.task, db.keyring.secrets), (started.parent, started.forked_from)
     sealed = [db.keyring.seal(text, started.run) for text in (as_text(started.labels), title)]
     signatures = entries.sign(db, started.run, NO_HEAD, batch.rows)
-    claim = (token, next_ticket(db, names[-1]), served)
+    claim = (owner, next_ticket(db, names[-1]), served)
+    queue = (queued, yes and signed.yes_token(db.keyring, started.run))
     latest = (last.at, last.seq, signatures[-1])
     added = db.execute(
         "INSERT INTO runs (id, agent, user, session, parent, forked_from, labels, title, created,"
-        " owner, ticket, served, updated, seq, head, status)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'running')"
+        " owner, ticket, served, queued, yes, updated, seq, head, status)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'running')"
         " ON CONFLICT DO NOTHING RETURNING number",
-        (started.run, *names, *links, *sealed, started.at, *claim, *latest),
+        (started.run, *names, *links, *sealed, started.at, *claim, *queue, *latest),
     ).fetchall()
     if not added:
         return None
-    lease = Lease(started.run, added[0][0], token)
+    lease = Lease(started.run, added[0][0], owner or "")
     text = search_texts.text_of(started.task, db.keyring.secrets, is_child=bool(started.parent))
     search_texts.add(db, lease.number, text, title)
     _write(db, lease, batch, signatures)
@@ -148,12 +167,9 @@ def end(db: Db, lease: Lease, batch: EventBatch, status: Status, *, has_cluster:
             return False
         append(db, lease, batch, status)
     spend.write(db, lease.number, batch.spend)
-    if batch.next_run and (new := create(db, batch.next_run, lease.token, served=True)):
-        # Without an owner, it is due for any watcher, should this process die now.
+    if batch.next_run:  # Without an owner, it is due for any watcher, should this process die now.
         queued = db.clock.now() if has_cluster else None
-        db.execute(
-            "UPDATE runs SET owner = NULL, queued = ? WHERE number = ?", (queued, new.number)
-        )
+        create(db, batch.next_run, None, served=True, queued=queued)
     if status in ("completed", "rejected"):
         db.at_commit("DELETE FROM receipts WHERE run IN (VALUES (?))", [(lease.number,)])
     return True

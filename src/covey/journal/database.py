@@ -31,6 +31,7 @@ GroupWork = Callable[[Db, list[Item]], Sequence[T | CoveyError]]
 class Operation:
     work: Callable[[Db], Any]
     mode: Mode
+    run: str | None
     alone: bool
     loop: asyncio.AbstractEventLoop
     report: Callable[["Operation"], None]
@@ -198,7 +199,9 @@ class Database(ABC):
         alone: bool,
     ) -> None:
         """Like `submit`, but calls `report`, one event loop iteration sooner than a future."""
-        operation = Operation(work, mode, alone or run is None, asyncio.get_running_loop(), report)
+        operation = Operation(
+            work, mode, run, alone or run is None, asyncio.get_running_loop(), report
+        )
         with self._starting:
             self.thread_for(mode, run).put(operation)
 

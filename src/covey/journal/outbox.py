@@ -8,7 +8,8 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from covey.journal import signed
+from covey.journal import appending, signed
+from covey.journal.appending import EventBatch
 from covey.journal.connection import Db
 from covey.journal.database import Database
 from covey.journal.inbox import CAN_CONTINUE
@@ -33,6 +34,15 @@ class Outbox:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._owners = database.owners
+
+    async def create(self, batch: EventBatch, *, served: bool, yes: bool) -> bool:
+        """Create a run that is queued from the start. False if its id is taken."""
+
+        def work(db: Db) -> bool:
+            due = db.clock.now() + NOTIFY_SECONDS
+            return bool(appending.create(db, batch, None, served=served, queued=due, yes=yes))
+
+        return await self._database.submit(work, "write", run=batch.events[0].run)
 
     async def hand_over(self, run: str, token: str, *, yes: bool) -> None:
         """Release a run and queue it for the cluster. All its events must have been written."""

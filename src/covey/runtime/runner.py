@@ -93,6 +93,7 @@ class Runner:
         """The execution now belongs to `ExecutionCache`."""
         self._code = services.execution_cache.code()
         self._is_expiring_waits = False
+        self._inbox_items: InboxItems | None = None
         self._waiters = 0
         self._publish = Publisher(self._config)
         self.subscribers = self._publish.own
@@ -223,7 +224,7 @@ class Runner:
         if not events:
             return None
         state = RunState(events, forget=True)
-        started, tracer = state.started, None
+        started, tracer, is_new = state.started, None, False
         try:
             agent = self._services.agent(started.agent)
             if not self._is_child:  # A batch has run these checks once for all its rows.
@@ -234,15 +235,19 @@ class Runner:
         else:
             if tracer := self._tracer(state):
                 started.traceparent = tracer.begin(traits_of(agent).kind)
-            batch = batch_of(events)
-            self._lease = await self._store.create(batch, _board_of(events))
-        if self._lease is None:
+            is_new = await self._insert(events)
+        if not is_new:
             await self.require_same(started)
             return None
         if tracer:
             self._attach_tracer(tracer)
         self._publish(masked(started, self._config.secrets))
         return state
+
+    async def _insert(self, events: list[ev.Event]) -> bool:
+        """False if the run's id is taken."""
+        self._lease = await self._store.create(batch_of(events), _board_of(events))
+        return self._lease is not None
 
     async def require_same(self, wanted: ev.RunStarted) -> None:
         require_same((await self._ends())[0], wanted)
@@ -298,6 +303,8 @@ class Runner:
             self._refusal = Failure.of(error)
         if tracer := self._tracer(state):
             self._attach_tracer(tracer)
+        if just_queued and not state.waits:  # No deadline can add an item, so one read is enough.
+            self._inbox_items = items
         failed = before and before.status == "failed" and not state.started.origin
         # Before a failed run is cancelled, a recorded resume would erase its steps' errors.
         skips_resume_event = (failed and is_cancelled) or (just_queued and terms == state.terms)
@@ -457,8 +464,8 @@ class Runner:
         if read_inbox:
             await self._expire_waits(state)
             assert self._lease is not None
-            items = await self._store.items_for(self._lease)
-            self._is_expiring_waits = False
+            items = self._inbox_items or await self._store.items_for(self._lease)
+            self._inbox_items, self._is_expiring_waits = None, False
             self.read_inbox({self._lease.token: items})
         if self.interrupted:
             run.stop("interrupted")

@@ -2,9 +2,11 @@
 
 import contextlib
 import itertools
+import math
 import secrets
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -23,6 +25,9 @@ from covey.types.errors import ConfigError, JournalError
 T = TypeVar("T")
 
 READERS, RUN_WRITERS = 2, 4
+# One writer makes the largest commits, which cost the least for each write. The next writer is used
+# while a write has been under way for this long, as when it waits for a lock or a distant server.
+SLOW_WRITE_SECONDS = 0.05
 # How long to keep reconnecting to a server that has answered before, in seconds.
 RECONNECT_TIMEOUT = 60
 RETRY_SECONDS = 0.2
@@ -44,7 +49,13 @@ class Postgres(Database):
     def thread_for(self, mode: Mode, run: str | None) -> ConnectionThread:
         if mode == "read":
             return next(self._readers)
-        return self._shared if run is None else self._writers[hash(run) % RUN_WRITERS]
+        if run is None:
+            return self._shared
+        for writer in self._writers:
+            if writer.has_write_for(run):  # A run's writes must keep their order.
+                return writer
+        prompt = (writer for writer in self._writers if not writer.is_slow)
+        return next(prompt, self._writers[hash(run) % RUN_WRITERS])
 
     async def backup(self, target: Path) -> list[Path]:
         raise ConfigError(
@@ -104,15 +115,36 @@ class _PostgresThread(ConnectionThread):
         self._server = server
         self._db: Connection | None = None
         self._writer, self._commits = "", 0
+        self._unwritten: Counter[str | None] = Counter()
+        """How many queued writes each run has."""
+        self._counting = threading.Lock()
+        self._writing_since = math.inf
+
+    @property
+    def is_slow(self) -> bool:
+        return time.monotonic() - self._writing_since > SLOW_WRITE_SECONDS
+
+    def has_write_for(self, run: str) -> bool:
+        return run in self._unwritten
+
+    def put(self, operation: Operation) -> None:
+        if operation.mode != "read":
+            with self._counting:
+                self._unwritten[operation.run] += 1
+        super().put(operation)
 
     def read(self, operation: Operation) -> None:
         operation.result = self._with_retries(operation.work)
 
     def write(self, operations: list[Operation]) -> None:
         """Operations that lock more than their own run could deadlock in a shared transaction."""
+        self._writing_since = time.monotonic()
         for alone, alike in itertools.groupby(operations, lambda operation: operation.alone):
             for group in [[operation] for operation in alike] if alone else [list(alike)]:
                 self.attempt(group, self._commit)
+        self._writing_since = math.inf
+        with self._counting:
+            self._unwritten -= Counter(operation.run for operation in operations)
 
     def _commit(self, operations: list[Operation]) -> None:
         self._writer = self._writer or secrets.token_hex(8)  # A new name after a fork.

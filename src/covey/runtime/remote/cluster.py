@@ -8,7 +8,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
-from covey.journal.outbox import Outbox, QueueState
+from covey.journal.outbox import NOTIFY_SECONDS, Outbox, QueueState
 from covey.runtime.remote.temporal import Scheduler
 from covey.types.errors import CoveyError, JournalError
 
@@ -29,23 +29,32 @@ class Cluster:
         self._pending: list[str] = []
         self._watched: dict[asyncio.Future[QueueState | None], tuple[str, int | None, bool]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
-        self._watching = False
+        self._watching, self._closing = False, asyncio.Event()
         self._max_chunk = scheduler.settings.chunk
         self._ended_at: deque[float] = deque(maxlen=self._max_chunk)
         """When the latest of the watched runs were seen to stop."""
         self.has_worker_here = False
         """Otherwise this process only submits runs, and needs no API keys."""
 
-    async def notify(self, runs: Sequence[str], outstanding: int = 0) -> None:
+    async def notify(self, runs: Sequence[str]) -> None:
         """Notify Temporal. If that fails, a worker finds the runs in the outbox later."""
+        if await self._wake(runs, len(runs)):
+            await self._mark_notified(runs)
+
+    async def _wake(self, runs: Sequence[str], outstanding: int) -> bool:
         count = max(1, round(len(runs) / self._chunk_size(max(len(runs), outstanding))))
         size = min(math.ceil(len(runs) / count), self._max_chunk)
         chunks = (runs[start : start + size] for start in range(0, len(runs), size))
         try:
             await asyncio.gather(*map(self.scheduler.wake, chunks))
-            await self._outbox.mark_notified(runs)
         except CoveyError as error:
             logger.warning("%s The recorded runs start once Temporal is back.", error)
+            return False
+        return True
+
+    async def _mark_notified(self, runs: Sequence[str]) -> None:
+        with contextlib.suppress(JournalError):  # A worker then notifies Temporal once more.
+            await self._outbox.mark_notified(runs)
 
     def _chunk_size(self, outstanding: int) -> int:
         """Temporal's cost is for each chunk, so runs that end quickly go in large ones."""
@@ -79,6 +88,7 @@ class Cluster:
         return change
 
     async def aclose(self) -> None:
+        self._closing.set()
         await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _spawn(self, task: "asyncio.Task[None]") -> None:
@@ -96,7 +106,11 @@ class Cluster:
             if len(self._pending) >= size or submitted < 2 * size:
                 break
         runs, self._pending = self._pending, []
-        await self.notify(runs, len(self._watched))
+        if await self._wake(runs, len(self._watched)):
+            # Runs that have ended by then need no mark, which saves a write for each.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._closing.wait(), NOTIFY_SECONDS / 2)
+            await self._mark_notified(runs)
 
     async def _poll(self) -> None:
         while self._watched:

@@ -13,6 +13,7 @@ from covey.execution.screening import for_streams
 from covey.execution.waits import call_approver
 from covey.journal.errors import Busy
 from covey.journal.leases import Lease
+from covey.journal.writer import batch_of
 from covey.reports.tracing import RunTracer
 from covey.runtime.commands import Command, Follow, Resume, RunChild, Start
 from covey.runtime.runner import Runner, RunnerFor
@@ -52,6 +53,16 @@ class RemoteRun(Runner):
         return await super()._create()
 
     @override
+    async def _insert(self, events: list[ev.Event]) -> bool:
+        """A batch's row has nothing more to store, so one write both creates and queues it."""
+        first = events[0]
+        assert isinstance(first, ev.RunStarted)
+        if not self._is_child or len(events) > 1 or first.session is not None:
+            return await super()._insert(events)
+        served = self._store.serves
+        return await self._store.outbox.create(batch_of(events), served=served, yes=self._has_yes)
+
+    @override
     def _attach_tracer(self, tracer: RunTracer) -> None:
         tracer.hand_over()
 
@@ -71,26 +82,31 @@ class RemoteRun(Runner):
 
     @override
     async def _run_while_leased(self, state: RunState, resume_with: ev.Terms | None) -> ev.RunEnded:
-        command, lease, seen = self.command, self._lease, state.seq
-        assert lease is not None
-        for texts in command.attachments if isinstance(command, Start | Resume) else ():
-            await self._store.attach(lease, texts)
-        if resume_with:
-            writer = self._writer(state, None)  # `_follow` publishes the events.
-            await self._record_resume(state, writer, resume_with)
-        approver = (
-            command.parent.waits.approver
-            if isinstance(command, RunChild)
-            else self._config.approver
-        )
-        await self._store.outbox.hand_over(self.id, lease.token, yes=approver.yes)
-        self._store.release(lease)
-        self._lease = None
+        seen = state.seq
+        if self._lease:
+            await self._hand_over(self._lease, state, resume_with)
         if self._is_child:
             self._cluster.notify_soon(self.id)
         else:
             await self._cluster.notify([self.id])
         return await self._follow(seen)
+
+    async def _hand_over(self, lease: Lease, state: RunState, resume_with: ev.Terms | None) -> None:
+        command = self.command
+        for texts in command.attachments if isinstance(command, Start | Resume) else ():
+            await self._store.attach(lease, texts)
+        if resume_with:
+            writer = self._writer(state, None)  # `_follow` publishes the events.
+            await self._record_resume(state, writer, resume_with)
+        await self._store.outbox.hand_over(self.id, lease.token, yes=self._has_yes)
+        self._store.release(lease)
+        self._lease = None
+
+    @property
+    def _has_yes(self) -> bool:
+        if isinstance(self.command, RunChild):
+            return self.command.parent.waits.approver.yes
+        return self._config.approver.yes
 
     @override
     async def _last_ending(self) -> ev.RunEnded:

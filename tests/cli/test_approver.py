@@ -92,3 +92,23 @@ def test_escape_rejects_the_open_calls_and_stops_the_turn(project, emulator, ter
     assert not [*project.glob("*.txt")]
     results = [each.text for each in emulator.requests[-1].messages if each.role == "tool"]
     assert ["the user stopped the turn" in each for each in results] == [True, True]
+
+
+def test_an_unknown_outcome_can_be_given_the_result_that_it_had(project, terminal):
+    payer = """
+        import covey
+
+        def pay():
+            raise ConnectionResetError("the reply was lost")
+
+        @covey.agent
+        async def payer(ctx):
+            return f"Receipt {await ctx.step('pay', pay)}."
+    """
+    write_files(project, {"agents/payer.py": payer})
+    screen = terminal("run", "payer", "Pay.")
+    screen.see(r"\[r\]esult JSON, it did happen; \[n\]o, nobody knows; or \[l\]ater:\Z")
+    screen.type("r 8812\r")
+
+    screen.see("Receipt 8812.")
+    assert screen.exit_code() == 0

@@ -18,7 +18,7 @@ from covey.types.errors import ConfigError
 from covey.types.outcome import Answer, Approval
 
 _PROMPT = "[y]es, [n]o or [l]ater, and a note if you like: "
-_PROMPT_IN_DOUBT = "[y]es, run it; [r]esult JSON, it did happen; [n]o, nobody has_run; or [l]ater: "
+_PROMPT_IN_DOUBT = "[y]es, run it; [r]esult JSON, it did happen; [n]o, nobody knows; or [l]ater: "
 _STEP_ENDS = (ev.StepCompleted, ev.StepFailed, ev.StepCancelled)
 _FOR_SESSION, _FOR_PROJECT = ("s", "session"), ("p", "project")
 

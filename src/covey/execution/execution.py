@@ -73,7 +73,7 @@ class Execution:
         self.budget_store = budget_store or BudgetStore()
         self.pool_limiters = pool_limiters
         """None in a replay, where pools limit nothing."""
-        own = ev.Terms() if state.terms.for_children else state.terms
+        own = ev.Terms() if state.terms.is_batch_or_evaluation else state.terms
         self.overrides = _checked(Limits, own.overrides)
         self.limits = _checked(Limits, own.limits).overlaid(self.overrides)
         self.waits = Waits(self, approver)
@@ -217,13 +217,13 @@ class Execution:
                 return Outcome(self.id, "waiting", usage=self.state.top.usage)
         work = next((frame.work_so_far() for frame in self.top.children), None)
         ending = await self._cancel_tasks(task, ending)
-        if ending.status == "waiting" and not self.state.terms.for_children:
+        if ending.status == "waiting" and not self.state.terms.is_batch_or_evaluation:
             work = None
         work = plain(work)
         return Outcome(self.id, ending.status, work, ending.error, self.state.top.usage)
 
     def _can_keep(self, frames: list[Frame]) -> bool:
-        """Whether keeping the tasks is the same as a replay, which starts timeouts afresh."""
+        """Whether keeping the tasks is the same as starting over, which resets timeouts."""
         return not any_has_timers(frames) and all(
             not each.is_guarded if each.children else self.waits.is_only_waiting(each.state)
             for each in frames

@@ -147,6 +147,7 @@ class Waits:
     ) -> Answer:
         """Block until answered. The same step, `kind`, `data` and `occasion` are asked once.
 
+        `occasion` is thus a deduplication key, which differs when the question must be asked again.
         `step` is the step that the question is about, if that is not the frame's own.
         """
         run, step = self.run, step or frame.state

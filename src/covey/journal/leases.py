@@ -67,7 +67,7 @@ def claim(db: Db, claims: Sequence[Claim], owners: Owners) -> list[Lease | Covey
             return None
         if not claim.queued:
             ticket = next_ticket(db, session)
-        elif session is not None and not has_turn(db, number, owners, queued=True):
+        elif session is not None and not is_next_in_session(db, number, owners, queued=True):
             # The run must not wait in a worker slot that the earlier turn needs.
             return Busy(f"run {run} waits for an earlier turn of its conversation")
         taken[number] = number, claim.token, ticket or 0
@@ -94,7 +94,7 @@ def next_ticket(db: Db, session: Cell | None) -> int | None:
     return int(db.execute(query, (session,)).fetchone()[0])
 
 
-def has_turn(db: Db, number: int, owners: Owners, *, queued: bool = False) -> bool:
+def is_next_in_session(db: Db, number: int, owners: Owners, *, queued: bool = False) -> bool:
     """With `queued`, runs that the cluster has yet to claim count as being ahead too."""
     ahead = db.execute(
         f"SELECT other.owner, other.queued {SAME_CONVERSATION} AND other.status != 'completed'"

@@ -33,7 +33,7 @@ class QueueState:
 class Outbox:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._owners = database.owners
+        self._owners, self.clock = database.owners, database.clock
 
     async def create(self, batch: EventBatch, *, served: bool, yes: bool) -> bool:
         """Create a run that is queued from the start. False if its id is taken."""
@@ -53,9 +53,12 @@ class Outbox:
         query = "UPDATE runs SET queued = NULL, yes = 0, damaged = 1 WHERE id = ? AND owner IS NULL"
         await self._database.submit(lambda db: db.execute(query, (run,)).rowcount, "write", run=run)
 
-    async def mark_notified(self, runs: Sequence[str]) -> None:
+    async def mark_notified(self, runs: Sequence[str], at: float) -> None:
+        """Skips a run that was queued again after `at`, the time of the notification."""
+
         def work(db: Db) -> None:
-            _postpone(db, f"queued IS NOT NULL AND id {db.among}", json.dumps(runs), REMIND_SECONDS)
+            condition = f"queued <= {at + NOTIFY_SECONDS} AND id {db.among}"
+            _postpone(db, condition, json.dumps(runs), REMIND_SECONDS)
 
         await self._database.submit(work, "write")
 

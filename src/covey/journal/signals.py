@@ -120,7 +120,7 @@ def next_wait(db: Db, number: int, name: Cell | None) -> str | None:
 def index(db: Db, events: Iterable[ev.Event]) -> None:
     """Call this after `inbox.index`."""
     for event in events:
-        if type(event) is ev.WaitStarted and event.wait.kind != "timer":
+        if type(event) is ev.WaitStarted and event.wait.kind in ("signal", "question"):
             with suppress(NotFound):  # The root run has been erased.
                 (number,) = row_of(db, event.root_run or event.run, "number", lock=True)
                 wait = event.wait

@@ -28,7 +28,7 @@ from covey.journal.errors import Damaged, Tampered
 from covey.journal.forks import survive_forks
 from covey.journal.grants import Grants
 from covey.journal.inbox import CAN_CONTINUE, InboxItems
-from covey.journal.leases import Claim, Lease, has_turn
+from covey.journal.leases import Claim, Lease, is_next_in_session
 from covey.journal.ledger import Ledger
 from covey.journal.listing import RunInfo, RunPage, Selection, row_of, select, select_page
 from covey.journal.notifications import Notifications
@@ -55,8 +55,8 @@ class Store:
     def __init__(self, database: Database, *, has_cluster: bool = False) -> None:
         self.has_cluster = has_cluster
         self.name, self.path, self.clock = database.name, database.path, database.clock
-        self.serves = False
-        """Whether runs claimed here belong to a server, so that the next server recovers them."""
+        self.is_watcher = False
+        """This process is a server or wakes runs, so the next such process recovers its runs."""
         self.grants, self.rate_counter = Grants(database), RateCounter(database)
         self.notifications, self.schedules = Notifications(database), Schedules(database)
         self.watchers = Watchers(database)
@@ -81,7 +81,7 @@ class Store:
 
         def work(db: Db, token: str) -> Lease | None:
             self._owners.enrol()
-            lease = appending.create(db, batch, token, served=self.serves)
+            lease = appending.create(db, batch, token, served=self.is_watcher)
             if lease and board:
                 BoardRows(db, OF_A_RUN + started.run).restore(board)
             return lease
@@ -96,7 +96,7 @@ class Store:
         """
 
         def submit(token: str) -> Awaitable[Lease | None]:
-            claim = Claim(run, token, self.serves, queued, reopen)
+            claim = Claim(run, token, self.is_watcher, queued, reopen)
             if queued:  # Unqueued claims lock conversations, so a group of them could deadlock.
                 return self.database.submit_together(self._claim_all, claim, "write")
             return self.database.submit(partial(claim_one, claim), "write", run=run, alone=True)
@@ -180,9 +180,11 @@ class Store:
         except JournalError:
             self._owners.abandon(lease.token)
 
-    async def has_turn(self, lease: Lease) -> bool:
+    async def is_next_in_session(self, lease: Lease) -> bool:
         """Whether no run with a live owner is ahead of this run in its conversation's queue."""
-        return await self.database.submit(lambda db: has_turn(db, lease.number, self._owners))
+        return await self.database.submit(
+            lambda db: is_next_in_session(db, lease.number, self._owners)
+        )
 
     # Shared state.
 

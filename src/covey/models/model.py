@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, assert_never
 
 from covey.execution.protocols import Listener
 from covey.models.anthropic import Messages
@@ -17,7 +17,7 @@ from covey.models.ollama import is_ollama, loaded_window
 from covey.models.plan import plan, sampling
 from covey.models.prices import price_of, window_of
 from covey.models.profiles import Profile, profile_of
-from covey.models.providers import Provider, lacking
+from covey.models.providers import Provider, missing_setup
 from covey.models.responses import Responses
 from covey.models.settings import Api
 from covey.models.transport import Transport
@@ -63,12 +63,17 @@ class ProviderModel:
         if given and given.max_output:
             self.max_output = profile.output_limit
         self._wire: Wire
-        if provider.api == "anthropic":
-            default = DEFAULT_OUTPUT if provider.name == "minimax" else UNKNOWN_OUTPUT
-            self.max_output = self.max_output or default
-            self._wire = Messages(name, provider, profile, env)
-        else:
-            self._wire = (Chat if provider.api == "chat" else Responses)(name, provider, profile)
+        match provider.api:
+            case "anthropic":
+                default = DEFAULT_OUTPUT if provider.name == "minimax" else UNKNOWN_OUTPUT
+                self.max_output = self.max_output or default
+                self._wire = Messages(name, provider, profile, env)
+            case "chat":
+                self._wire = Chat(name, provider, profile)
+            case "responses":
+                self._wire = Responses(name, provider, profile)
+            case _:
+                assert_never(provider.api)
 
         self._checked = self._warned = False
         self._is_llama = provider.name == "local"
@@ -112,7 +117,7 @@ class ProviderModel:
             raise ConfigError(f"{self.name} is retired. Use {provider.name}/{newer} instead.")
         if isinstance(self._server, LlamaServer):
             self._server.command()
-        elif advice := lacking(provider, self._env):
+        elif advice := missing_setup(provider, self._env):
             raise ConfigError(f"{self.name} cannot be called: {advice}.")
         self._checked = True
 

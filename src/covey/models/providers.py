@@ -242,7 +242,7 @@ def google_project(env: Mapping[str, str]) -> str | None:
     return env.get("ANTHROPIC_VERTEX_PROJECT_ID") or env.get("GOOGLE_CLOUD_PROJECT") or None
 
 
-def lacking(provider: Provider, env: Mapping[str, str]) -> str | None:
+def missing_setup(provider: Provider, env: Mapping[str, str]) -> str | None:
     """What the user must do before this provider can be called, if anything."""
     name = provider.name
     if provider.needs_key and not provider.key:

@@ -14,7 +14,7 @@ from covey.models.local import INSTALL, LlamaServer, find_program
 from covey.models.model import ProviderModel
 from covey.models.prices import price_of
 from covey.models.profiles import profile_of
-from covey.models.providers import BUILT_IN, CLOUD_SECRETS, CLOUDS, Provider, lacking, resolve
+from covey.models.providers import BUILT_IN, CLOUD_SECRETS, CLOUDS, Provider, missing_setup, resolve
 from covey.models.settings import ProviderSettings, Tier
 from covey.models.transport import Transport
 from covey.types.errors import ConfigError, CoveyError, unknown
@@ -165,7 +165,7 @@ class Models:
         if provider.name == "local":
             program = find_program(self._env)
             return ProviderState("local", bool(program), program or INSTALL)
-        if advice := lacking(provider, self._env):
+        if advice := missing_setup(provider, self._env):
             return ProviderState(provider.name, False, advice)
         detail = "key is set" if provider.key else "no key"
         if provider.name in CLOUDS and not provider.key:

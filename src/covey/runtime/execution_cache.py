@@ -1,4 +1,4 @@
-"""Keeps the suspended executions of long runs in memory, so that a resume need not replay them.
+"""Keeps the suspended executions of long runs in memory, so that a resume need not start over.
 
 Otherwise a loop of sleeps or approvals would take quadratic time. This is only a cache: the journal
 has the run as suspended, and any process may resume it.
@@ -12,7 +12,7 @@ from covey.journal.leases import Lease
 from covey.runtime.commands import Command, Resume
 from covey.runtime.config import RuntimeConfig
 
-# A shorter run is replayed in a few milliseconds.
+# A shorter run starts over in a few milliseconds.
 MIN_EVENTS = 200
 MAX_RUNS = 100
 

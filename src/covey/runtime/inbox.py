@@ -100,7 +100,7 @@ async def send_signal(
     wanted = resume_command(services, run, options)
     if not await store.has_signal(run, name, signal.note):
         started, last = await store.ends(run) or (None, None)
-        if started and started.terms.for_children:
+        if started and started.terms.is_batch_or_evaluation:
             raise ConfigError(f"run {run} only starts other runs. Send the signal to one of those.")
         if isinstance(last, ev.RunEnded) and last.outcome.is_final:
             raise ended_error(run, last.outcome.status)

@@ -77,7 +77,7 @@ async def steer(manager: RunManager, run: str, text: str, id: str | None, by: st
         raise ConfigError("a steering message should be text, and not empty")
     message = Answer(True, by=by, note=signal_id(id), data=signal_data(manager.services, text))
     started, _ = await store.ends(run) or (None, None)
-    if started and (started.terms.for_children or started.origin):
+    if started and (started.terms.is_batch_or_evaluation or started.origin):
         raise ConfigError(f"run {run} is a batch or a part of another run, and cannot be steered")
     try:
         await store.post_signal(run, STEER, message)

@@ -88,7 +88,7 @@ async def undo_functions(manager: RunManager, run: str, deps: Any) -> dict[str, 
 
 async def _execute(manager: RunManager, replayer: "_Replayer", deps: Any) -> Outcome:
     recorded = replayer.recorded
-    if recorded.terms.for_children:
+    if recorded.terms.is_batch_or_evaluation:
         raise ConfigError(f"{recorded.started.run} only started other runs. Replay one of those.")
     started = replace(recorded.started, terms=replace(recorded.terms, budget={}))
     if started.origin:

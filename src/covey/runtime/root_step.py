@@ -18,13 +18,15 @@ from covey.types.task import Task
 POLL_SECONDS = 0.05
 
 
-async def call_root(store: Store, has_turn: Callable[[], Awaitable[bool]], top: Frame) -> Outcome:
+async def call_root(
+    store: Store, is_next_in_session: Callable[[], Awaitable[bool]], top: Frame
+) -> Outcome:
     run = top.run
     started, root = run.state.started, run.state.root
     begun = root is not None and root.input is not None
     task = Task.from_json(root.input if root and begun else started.task)
     if started.session is not None:
-        while not await run.journal_call(has_turn()):  # noqa: ASYNC110
+        while not await run.journal_call(is_next_in_session()):  # noqa: ASYNC110
             await asyncio.sleep(POLL_SECONDS)
     if not begun and (started.session is not None or started.follows):
         task = replace(task, history=await run.journal_call(_history(store, top)) or task.history)
@@ -40,7 +42,7 @@ async def call_root(store: Store, has_turn: Callable[[], Awaitable[bool]], top: 
         retry=Retry.of(origin.retry, "retry") if origin and origin.retry else None,
     )
     outcome, terms = await with_earlier_citations(outcome, top), run.state.terms
-    if outcome.status == "completed" and terms.reject_if and not terms.for_children:
+    if outcome.status == "completed" and terms.reject_if and not terms.is_batch_or_evaluation:
         from covey.workflows.reject_if import apply_reject_if
 
         return apply_reject_if(outcome, terms.reject_if, task, top)

@@ -287,7 +287,7 @@ class Runner:
         terms = state.terms.amended(self.command.terms)
         if self._is_queued and state.terms.default_model:  # The submitter's default wins.
             terms = state.terms
-        if terms.for_children and isinstance(command, Start | Resume):
+        if terms.is_batch_or_evaluation and isinstance(command, Start | Resume):
             terms = replace(terms, batch_resumes=terms.batch_resumes + 1)
         items = await self._store.items_for(self._lease)
         is_cancelled = items.cancel is not None
@@ -439,7 +439,7 @@ class Runner:
         if self._execution:
             await self._execution.close()
         budgets = await parent_budgets(state, self.command, self._config)
-        is_shared = bool(budgets) or state.terms.for_children
+        is_shared = bool(budgets) or state.terms.is_batch_or_evaluation
         self._execution = Execution(
             state,
             writer,
@@ -470,11 +470,11 @@ class Runner:
         if self.interrupted:
             run.stop("interrupted")
         # A batch that is stopping does not total its children's usage itself.
-        if run.ending and state.terms.for_children:
+        if run.ending and state.terms.is_batch_or_evaluation:
             count_child_usage(await self._store.child_usage(self.id), state.top, ())
         may_cache = state.seq >= MIN_EVENTS and state.started.parent is None
         outcome = await run.execute(
-            partial(call_root, self._store, self._has_turn), may_cache=may_cache
+            partial(call_root, self._store, self._is_next_in_session), may_cache=may_cache
         )
         if outcome.status == "cancelled" and (failed := state.outcome):
             run.top.note("cancelled", outcome.error and outcome.error.message)
@@ -498,9 +498,9 @@ class Runner:
         overdue = (w.id for w in state.waits.values() if w.until is not None and w.until <= now)
         await asyncio.gather(*(self._store.post(id, EXPIRED) for id in overdue))
 
-    async def _has_turn(self) -> bool:
+    async def _is_next_in_session(self) -> bool:
         assert self._lease is not None
-        return await self._store.has_turn(self._lease)
+        return await self._store.is_next_in_session(self._lease)
 
     async def _ends(self, *, verified: bool = True) -> tuple[ev.RunStarted, ev.Event]:
         if (ends := await self._store.ends(self.id, verified=verified)) is None:

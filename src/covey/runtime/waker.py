@@ -51,19 +51,22 @@ class Waker:
     async def tick(self) -> list[Outcome]:
         """Do what is due now, and wait for the outcomes of the runs."""
         store = self._services.store
-        served, store.serves = store.serves, True  # If this process dies, the next tick goes on.
+        served, store.is_watcher = (
+            store.is_watcher,
+            True,
+        )  # If this process dies, the next tick goes on.
         try:
             due = await store.due(served=True)
             started = map(Runner.outcome, await self._scheduler.fire_due())
             fired, woken = await asyncio.gather(asyncio.gather(*started), self._finish(due))
         finally:
-            store.serves = served
+            store.is_watcher = served
         await self._services.notifier.deliver()
         return [*fired, *woken]
 
     def watch(self) -> "asyncio.Task[None]":
         """Do what is due in the background, until the task is cancelled."""
-        self._services.store.serves = True
+        self._services.store.is_watcher = True
         self._manager.watching.add(task := asyncio.create_task(self._watch()))
         task.add_done_callback(self._manager.watching.discard)
         return task

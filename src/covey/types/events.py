@@ -80,8 +80,8 @@ class Terms:
     """In a batch and its rows: how often a caller has resumed the batch, to retry failed rows."""
 
     @property
-    def for_children(self) -> bool:
-        """Whether all settings but the budget are meant for this run's child runs."""
+    def is_batch_or_evaluation(self) -> bool:
+        """If so, all settings but the budget are meant for the run's child runs."""
         return bool(self.options)
 
     def amended(self, changes: "Terms") -> "Terms":

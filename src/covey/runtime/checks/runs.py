@@ -95,7 +95,7 @@ async def _check(services: RuntimeServices, info: RunInfo, deps: Any) -> RunChec
     verdict: Verdict
     try:
         state = RunState(await services.store.verified_events(info.run), forget=True)
-        if state.terms.for_children or info.agent == UNDO_AGENT:
+        if state.terms.is_batch_or_evaluation or info.agent == UNDO_AGENT:
             return None
         verdict, detail = await _try_to_resume(services, state, deps)
         if verdict != "ok" and state.started.has_deps and deps is None:

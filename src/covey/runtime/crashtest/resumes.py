@@ -42,7 +42,7 @@ async def crashtest(manager: RunManager, events: Sequence[ev.Event], deps: Any) 
     """This moves the whole process's clock, so nothing else may be running."""
     recorded = RunState(events)
     started = recorded.started
-    if recorded.terms.for_children or started.agent == UNDO_AGENT:
+    if recorded.terms.is_batch_or_evaluation or started.agent == UNDO_AGENT:
         raise ConfigError(f"{started.run} only started or undid other runs. Test one of those.")
     if started.has_deps and deps is None:
         raise ConfigError(

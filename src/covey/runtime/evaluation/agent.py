@@ -28,7 +28,7 @@ class Evaluation:
     async def run(self, task: Task, ctx: Context) -> Json:
         frame, manager = frame_of(ctx), self._manager()
         run = frame.run
-        if not run.state.terms.for_children:
+        if not run.state.terms.is_batch_or_evaluation:
             raise ConfigError("start an evaluation with: covey eval NAME... --cases FILE")
         plan = EvaluationPlan(**task.input)
         cases, scorers = _cases_and_scorers(manager, plan, run.id, run.state.terms)

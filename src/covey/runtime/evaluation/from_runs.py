@@ -42,7 +42,9 @@ _REFUSALS = ("rejected", "expired", "budget", "config")
 def can_be_a_case(started: ev.RunStarted) -> bool:
     """False for a batch, an evaluation, a trial, an undo and a part of a fan-out."""
     terms = started.terms
-    return not (terms.for_children or terms.trial or started.origin or started.agent == UNDO_AGENT)
+    return not (
+        terms.is_batch_or_evaluation or terms.trial or started.origin or started.agent == UNDO_AGENT
+    )
 
 
 async def case_from(store: Store, run: str) -> Json:

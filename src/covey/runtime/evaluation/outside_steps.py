@@ -19,7 +19,7 @@ def _is_protected(call: Call) -> bool:
 
 
 def allow_steps(call: Call, proceed: Proceed) -> Awaitable[Any]:
-    """Middleware, outermost. `serve_recorded` decides what a step may do."""
+    """Middleware, just inside `record`. `serve_recorded` decides what a step may do."""
     return _as_a_step(call, proceed) if _is_protected(call) else proceed(call)
 
 

@@ -38,8 +38,9 @@ class Cluster:
 
     async def notify(self, runs: Sequence[str]) -> None:
         """Notify Temporal. If that fails, a worker finds the runs in the outbox later."""
+        at = self._outbox.clock.now()
         if await self._wake(runs, len(runs)):
-            await self._mark_notified(runs)
+            await self._mark_notified(runs, at)
 
     async def _wake(self, runs: Sequence[str], outstanding: int) -> bool:
         count = max(1, round(len(runs) / self._chunk_size(max(len(runs), outstanding))))
@@ -52,9 +53,9 @@ class Cluster:
             return False
         return True
 
-    async def _mark_notified(self, runs: Sequence[str]) -> None:
+    async def _mark_notified(self, runs: Sequence[str], at: float) -> None:
         with contextlib.suppress(JournalError):  # A worker then notifies Temporal once more.
-            await self._outbox.mark_notified(runs)
+            await self._outbox.mark_notified(runs, at)
 
     def _chunk_size(self, outstanding: int) -> int:
         """Temporal's cost is for each chunk, so runs that end quickly go in large ones."""
@@ -106,11 +107,12 @@ class Cluster:
             if len(self._pending) >= size or submitted < 2 * size:
                 break
         runs, self._pending = self._pending, []
+        at = self._outbox.clock.now()
         if await self._wake(runs, len(self._watched)):
             # Runs that have ended by then need no mark, which saves a write for each.
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._closing.wait(), NOTIFY_SECONDS / 2)
-            await self._mark_notified(runs)
+            await self._mark_notified(runs, at)
 
     async def _poll(self) -> None:
         while self._watched:

@@ -59,7 +59,7 @@ class RemoteRun(Runner):
         assert isinstance(first, ev.RunStarted)
         if not self._is_child or len(events) > 1 or first.session is not None:
             return await super()._insert(events)
-        served = self._store.serves
+        served = self._store.is_watcher
         return await self._store.outbox.create(batch_of(events), served=served, yes=self._has_yes)
 
     @override
@@ -179,7 +179,7 @@ class RemoteRun(Runner):
 
     async def _will_continue(self, started: ev.RunStarted, outcome: Outcome) -> bool:
         """Whether a question that the run waits on has been answered, in any process."""
-        if outcome.status != "waiting" or self._is_child or started.terms.for_children:
+        if outcome.status != "waiting" or self._is_child or started.terms.is_batch_or_evaluation:
             return False
         if await self._store.is_answered(outcome):
             return True

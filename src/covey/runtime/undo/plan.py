@@ -211,7 +211,7 @@ def _planned(run: str, step: StepState) -> list[PlannedUndo]:
 
 def may_begin_undo(state: RunState, outcome: Outcome) -> bool:
     """A fan-out's part is undone with its root run, and a batch's rows each by themselves."""
-    if state.started.origin or state.terms.for_children:
+    if state.started.origin or state.terms.is_batch_or_evaluation:
         return False
     if outcome.status == "failed":
         return state.root is not None and _undoes_on_failure(state, state.root)

@@ -49,7 +49,7 @@ async def undo_run(
         ended = await cancel_run(manager, run, reason)
         if not ended.is_final:  # The journal has failed.
             return ended
-    if started.terms.for_children:
+    if started.terms.is_batch_or_evaluation:
         return await _undo_rows(manager, run, by, deps)
     outcome, has_begun = None, await store.ends(run + UNDO_SUFFIX)
     if to is None or has_begun:
@@ -191,7 +191,7 @@ def _in_order_of_writes(
 
 async def planned_undo(store: Store, run: str, to: str | None = None) -> list[Json]:
     """What `undo_run` would do now. An undo that has begun is not planned again."""
-    if (await _undoable(store, run)).terms.for_children:
+    if (await _undoable(store, run)).terms.is_batch_or_evaluation:
         rows = await store.runs(Selection(parent=run))
         return [each for row in rows for each in await planned_undo(store, row.run)]
     partial = range(1, len(await partial_undos(store, run)) + 1)

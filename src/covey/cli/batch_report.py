@@ -18,8 +18,9 @@ from covey.cli.output import (
     spending,
 )
 from covey.execution.run_state import RunState
-from covey.runtime.batch import agent as batch
+from covey.runtime.batch import agent as batch, row_runs
 from covey.runtime.batch.child_runs import with_format
+from covey.runtime.batch.commands import with_rows
 from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.batch.input import BatchInput
 from covey.runtime.batch.results import write_results
@@ -56,17 +57,17 @@ def finish_batch(invocation: Invocation, run_command: Start | Resume, state: Run
             batch_options = batch_options | {"out": None}
         else:
             batch_input.read(FileFormat.of(batch_options))
-        invocation.wait(batch.require_same_rows(store, run_command.id, batch_input))
-        invocation.wait(batch.require_no_repeats(store, run_command.id, batch_input))
+        invocation.wait(row_runs.require_same_rows(store, run_command.id, batch_input))
+        invocation.wait(row_runs.require_no_repeats(store, run_command.id, batch_input))
         if services.cluster:
-            run_command = batch.with_rows(run_command, batch_input)
+            run_command = with_rows(run_command, batch_input)
         outcome = invocation.execute(invocation.start_or_resume(run_command))
         if outcome.status == "running":
             return invocation.report(outcome)
         spool = stack.enter_context(tempfile.TemporaryFile())
 
         async def collect() -> None:
-            async for result in batch.results(store, outcome, batch_input):
+            async for result in row_runs.results(store, outcome, batch_input):
                 spool.write(encode(result) + b"\n")
             spool.seek(0)
 

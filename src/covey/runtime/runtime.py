@@ -310,7 +310,7 @@ class Runtime:
         covers the whole batch. With the same `id` and tasks, finished tasks are not run again: a
         task is identified by its position, or by its input's value under `key`.
         """
-        from covey.runtime.batch.agent import run_stream, stream_command
+        from covey.runtime.batch.commands import run_stream, stream_command
 
         manager, name = self._manager(), self._name(agent)
         command = stream_command(manager.services, name, prompt, tasks, key, concurrency, options)
@@ -360,7 +360,7 @@ class Runtime:
 
     def results(self, batch: str) -> AsyncIterator[tuple[str, Outcome]]:
         """The key and the outcome of each of a batch's tasks, in the order that they began."""
-        from covey.runtime.batch.agent import outcomes
+        from covey.runtime.batch.row_runs import outcomes
 
         return outcomes(self._store, batch)
 

@@ -39,6 +39,11 @@ def is_running(pid):
     return True
 
 
+def count_children(pid):
+    parents = subprocess.run(["ps", "-A", "-o", "ppid="], capture_output=True, text=True).stdout
+    return parents.split().count(str(pid))
+
+
 async def assert_children_end_with_covey(folder, call):
     """The children list their ids in `pids`, and then create `hanging`."""
     write_files(folder, {"program.py": PROGRAM.format(call=call)})
@@ -48,6 +53,8 @@ async def assert_children_end_with_covey(folder, call):
             children = [int(pid) for pid in Path("pids").read_text().split()]
             assert children
             assert all(map(is_running, children))
+            # A hook can get this far before covey has started its second child, the watchdog.
+            await until(lambda: count_children(process.pid) > 1)
         finally:
             process.kill()
     assert process.returncode == -signal.SIGKILL

@@ -48,7 +48,11 @@ class ChildProcess(asyncio.SubprocessProtocol):
         cwd: Path | None = None,
         **streams: IO[bytes] | int,
     ) -> None:
-        """Raises `OSError` if the program cannot start. Streams that are not given are pipes."""
+        """Raises `OSError` if the program cannot start. Streams that are not given are pipes.
+
+        The program is watched only once this returns, since the watchdog needs its id. To close
+        that gap, a shell would have to start the program, and shells change the environment.
+        """
         # A session of its own: Ctrl-C must not end a call that covey is letting finish.
         options: dict[str, Any] = {"env": env, "cwd": cwd, "start_new_session": True, **streams}
         loop = asyncio.get_running_loop()

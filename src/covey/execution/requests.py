@@ -1,13 +1,12 @@
 """How a model request is recorded: as what it adds to the one before, so journals grow linearly."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 
 from covey.execution.step_state import StepState
 from covey.types.blocks import messages_from_json, messages_to_json
 from covey.types.messages import Message, Request
-from covey.types.values import Json, as_text, decode
+from covey.types.values import Json, as_text, common_prefix_length, decode
 
 _SETTINGS = (
     "model",
@@ -97,8 +96,8 @@ def exact(step: StepState) -> Json:
 def edit(before: Request, after: Request) -> Json:
     """What a hook changed, in the form that `exact` reads."""
     old, new = before.messages, after.messages
-    first = _in_common(old, new)
-    last = min(_in_common(old[::-1], new[::-1]), min(len(old), len(new)) - first)
+    first = common_prefix_length(old, new)
+    last = min(common_prefix_length(old[::-1], new[::-1]), min(len(old), len(new)) - first)
     data: Json = {
         key: as_text(getattr(after, key)) if key in _AS_TEXT else getattr(after, key)
         for key in _SETTINGS
@@ -106,12 +105,6 @@ def edit(before: Request, after: Request) -> Json:
     }
     added = messages_to_json(tuple(new[first : len(new) - last]))
     return data | {"keeps": [first, last], "messages": added}
-
-
-def _in_common(old: Sequence[Message], new: Sequence[Message]) -> int:
-    """The length of the common prefix. Most messages are identical objects, so this is quick."""
-    pairs = enumerate(zip(old, new, strict=False))
-    return next((i for i, (a, b) in pairs if a is not b and a != b), min(len(old), len(new)))
 
 
 def joined(parts: Json) -> Json:

@@ -136,7 +136,7 @@ class ToolLookup:
         if not (self._rules and self._rules.problem_on(server, names, frame.scope.restrictions)):
             return None
         with suppress(CoveyError):  # A resumed run's list may be older than the rule.
-            names += [f"{server}.{each['name']}" for each in await self._mcp.describe(server)]
+            names += await self._mcp.tool_names(server)
         return self._rules.problem_on(server, names, frame.scope.restrictions)
 
     def _server_of(self, tool: str) -> str | None:

@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from math import inf
 
 from covey.snapshots.versions import Change, Version
-from covey.types.values import encode
+from covey.types.values import common_prefix_length, encode
 
 # `str.splitlines` would also split at control characters, and hide them.
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
@@ -62,9 +62,9 @@ def hunks(before: str, after: str, max_matched: float = inf) -> Iterator[str]:
     """A unified diff's lines, without file names. Over `max_matched` lines are replaced whole."""
     old, new = _LINE.findall(before), _LINE.findall(after)
     # Matching lines takes quadratic time at worst, so the unchanged ends are left out of it.
-    start = max(_common_prefix_length(old, new) - _CONTEXT_LINES, 0)
+    start = max(common_prefix_length(old, new) - _CONTEXT_LINES, 0)
     old, new = old[start:], new[start:]
-    tail = max(_common_prefix_length(old[::-1], new[::-1]) - _CONTEXT_LINES, 0)
+    tail = max(common_prefix_length(old[::-1], new[::-1]) - _CONTEXT_LINES, 0)
     old, new = old[: len(old) - tail], new[: len(new) - tail]
     if len(old) + len(new) > max_matched:
         groups = [[("replace", 0, len(old), 0, len(new))]]
@@ -79,11 +79,6 @@ def hunks(before: str, after: str, max_matched: float = inf) -> Iterator[str]:
             yield from _marked(" " if kind == "equal" else "-", old[old_from:old_to])
             if kind != "equal":
                 yield from _marked("+", new[new_from:new_to])
-
-
-def _common_prefix_length(first: list[str], second: list[str]) -> int:
-    differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differing, min(len(first), len(second)))
 
 
 def _range(start: int, end: int) -> str:

@@ -3,7 +3,7 @@
 import threading
 from urllib.parse import quote, quote_plus
 
-from covey.types.values import Json, digest, encode, map_text, plain
+from covey.types.values import Json, common_prefix_length, digest, encode, map_text, plain
 
 MARK = "[redacted]"
 # Shorter values are placeholders such as "none" or "ollama"; hiding those would garble prose.
@@ -63,7 +63,7 @@ class Secrets:
             prefix = secret[: min(len(secret) // 2, MAX_STREAMED_PREFIX)]
             start = -1
             while (start := text.find(prefix, start + 1)) >= 0:
-                end = start + _shared_length(secret, text[start:])
+                end = start + common_prefix_length(secret, text[start:])
                 is_marked = start + len(prefix) <= len(before)
                 if end > len(before) and (is_marked or end in (start + len(secret), len(text))):
                     spans.append((start, end, is_marked))
@@ -88,11 +88,6 @@ class Secrets:
     def digest(self, value: Json, size: int = 8) -> str:
         """A digest from which no secret can be guessed, and which rotating one does not change."""
         return digest(self.mask(value), size)
-
-
-def _shared_length(first: str, second: str) -> int:
-    differing = (at for at, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
-    return next(differing, min(len(first), len(second)))
 
 
 def holds_mask(value: Json) -> bool:

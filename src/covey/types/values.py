@@ -272,6 +272,12 @@ def with_integers(value: Json) -> Json:
     return int(value) if whole else value
 
 
+def common_prefix_length(first: Sequence[object], second: Sequence[object]) -> int:
+    """Identical items are not compared, which keeps this quick for a conversation's messages."""
+    pairs = enumerate(zip(first, second, strict=False))
+    return next((at for at, (a, b) in pairs if a is not b and a != b), min(len(first), len(second)))
+
+
 def tidy_lines(text: str) -> list[str]:
     """The lines that are not blank, with single spaces. An indented line starts with two."""
     lines = (line for line in text.strip().splitlines() if line.strip())

@@ -29,8 +29,7 @@ class CommandHooks:
             if guarded and isinstance(call, ToolCall) and call.action == "tool":
                 from covey.guard.hooks.runner import HookRunner
 
-                runner = HookRunner(self.guards, self.project, self.env, self.servers, self.permit)
-                return runner.call(call, approval, proceed)
+                return HookRunner(self).call(call, approval, proceed)
             return approval(call, proceed)
 
         return apply

@@ -2,26 +2,26 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from covey.execution.calls import Call, Middleware, Proceed, ToolCall
 from covey.execution.context import frame_of
 from covey.execution.decisions import Ask
 from covey.execution.execution import Ending
-from covey.execution.middleware.approval import Permit
 from covey.guard.bounds import workspace_of
 from covey.guard.decisions import Refusal, note, refuse
 from covey.guard.hooks import protocol
 from covey.guard.hooks.hook import CommandHook, HookEvent
 from covey.guard.hooks.protocol import Response
-from covey.guard.project_guards import ProjectGuards
 from covey.guard.subjects import match_rules
 from covey.types.errors import Failure
 from covey.types.events import StepChanged
 from covey.types.values import Json, digest, encode, plain
+
+if TYPE_CHECKING:
+    from covey.guard.hooks.middleware import CommandHooks
 
 logger = logging.getLogger("covey")
 
@@ -30,18 +30,14 @@ Responses = Sequence[tuple[CommandHook, Response]]
 
 @dataclass(frozen=True, slots=True)
 class HookRunner:
-    guards: Callable[[], ProjectGuards]
-    project: Path
-    env: Mapping[str, str]
-    servers: Collection[str]
-    permit: Permit
+    hooks: "CommandHooks"
 
     async def call(self, call: ToolCall, approval: Middleware, proceed: Proceed) -> Any:
         """Run the `PreToolUse` hooks, the approval, the tool and the `PostToolUse` hooks."""
         frame = frame_of(call.ctx)
         frame.is_guarded = True
         # A resumed agent runs even if its file is broken.
-        if problem := self.guards().unreadable.get(call.agent):
+        if problem := self.hooks.guards().unreadable.get(call.agent):
             await frame.run.suspend_with_error(frame, Failure("config", problem))
         before: Responses = []
         # A hook's refusal must not hide that the call may have taken effect already.
@@ -77,7 +73,7 @@ class HookRunner:
         """The call as the hooks left it, checked again by the policy if they changed it."""
         frame = frame_of(call.ctx)
         if (updated := _with_updated_input(call, responses)).arguments != call.arguments:
-            updated = await self.permit(updated)
+            updated = await self.hooks.permit(updated)
             if updated.arguments != frame.state.exact_input:
                 frame.emit(StepChanged(input=plain(updated.arguments)))
         return _with_requested_approval(updated, responses)
@@ -95,8 +91,8 @@ class HookRunner:
         return responses
 
     async def _run(self, event: HookEvent, call: ToolCall, result: Json = None) -> Responses:
-        names = protocol.names_of(call.name, self.servers)
-        hooks = self.guards().hooks_for(call.agent)
+        names = protocol.names_of(call.name, self.hooks.servers)
+        hooks = self.hooks.guards().hooks_for(call.agent)
         # A script can do all that a command can, so it must not get past the hooks on commands.
         is_script = call.name == "code_exec" and call.tool.sandboxed
         any_name = [*names, "Bash", "shell"] if is_script else names
@@ -145,8 +141,9 @@ class HookRunner:
 
     async def _response(self, hook: CommandHook, message: Json) -> Response:
         stdin = encode(message) + b"\n"
+        env = {**self.hooks.env, **self.hooks.guards().env}
         try:
-            exit = await hook.run(stdin, self.project, {**self.env, **self.guards().env})
+            exit = await hook.run(stdin, self.hooks.project, env)
         except TimeoutError:
             return Response(warning=f"timed out after {hook.timeout:g} s, and blocked nothing")
         except (OSError, ValueError) as error:

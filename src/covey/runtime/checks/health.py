@@ -53,6 +53,6 @@ async def _problem(services: RuntimeServices, name: str) -> str | None:
 async def _require_offered(services: RuntimeServices, tool: str) -> None:
     servers = (each for each in services.mcp.names if tool.startswith(f"{each}."))
     server = next(servers, tool.partition(".")[0])
-    offered = [f"{server}.{each['name']}" for each in await services.mcp.describe(server)]
+    offered = await services.mcp.tool_names(server)
     if tool not in offered:
         raise ConfigError(unknown("tool", tool, offered))

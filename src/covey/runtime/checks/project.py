@@ -60,7 +60,7 @@ async def inspecting(folder: Path, *, needs_keys: bool = False) -> AsyncIterator
 async def list_server_tools(services: RuntimeServices) -> ServerTools:
     async def tools_of(server: str) -> list[str] | CoveyError:
         try:
-            return [f"{server}.{tool['name']}" for tool in await services.mcp.describe(server)]
+            return await services.mcp.tool_names(server)
         except CoveyError as error:
             return error
 

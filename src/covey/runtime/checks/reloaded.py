@@ -33,8 +33,7 @@ async def listings_for(services: RuntimeServices, agents: Mapping[str, Agent]) -
     for server in mcp.names:
         if any(tool.startswith(f"{server}.") for tool in added):
             with contextlib.suppress(CoveyError, TimeoutError):
-                described = await asyncio.wait_for(mcp.describe(server), LISTING_SECONDS)
-                found[server] = [f"{server}.{each['name']}" for each in described]
+                found[server] = await asyncio.wait_for(mcp.tool_names(server), LISTING_SECONDS)
     return found
 
 

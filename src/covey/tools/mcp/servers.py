@@ -64,6 +64,10 @@ class McpServers:
         described: list[Json] = self._secrets.mask(plain(tools))
         return described
 
+    async def tool_names(self, server: str) -> list[str]:
+        """The full names of the server's tools. Raises `ToolError`."""
+        return [f"{server}.{each['name']}" for each in await self.describe(server)]
+
     def tool(self, server: str, described: Json) -> Tool:
         """The tool connects only when called, so a resume can rebuild it from the journal."""
         parameters = described["parameters"]

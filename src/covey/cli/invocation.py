@@ -171,9 +171,8 @@ class Invocation:
             try:
                 return self.quietly(watched())
             except CoveyError:
-                if (
-                    self.stop_signal
-                ):  # Such as while waiting for another process to release the run.
+                # Such as while waiting for another process to release the run.
+                if self.stop_signal:
                     raise Stopped(self.stop_signal) from None
                 raise
 

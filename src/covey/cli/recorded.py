@@ -142,9 +142,8 @@ def _sources(invocation: "Invocation", runs: tuple[str, ...], filters: Any) -> l
         raise click.UsageError("give either runs and files, or filters such as --agent")
     if runs:
         return [*map(_file_or_id, runs)]
-    if not (
-        chosen := invocation.wait(_chosen_runs(invocation.runtime, (), filters))
-    ):  # A check of nothing must not pass.
+    chosen = invocation.wait(_chosen_runs(invocation.runtime, (), filters))
+    if not chosen:  # A check of nothing must not pass.
         raise click.UsageError("no run matches these filters")
     return [*chosen]
 

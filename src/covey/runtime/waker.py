@@ -51,16 +51,14 @@ class Waker:
     async def tick(self) -> list[Outcome]:
         """Do what is due now, and wait for the outcomes of the runs."""
         store = self._services.store
-        served, store.is_watcher = (
-            store.is_watcher,
-            True,
-        )  # If this process dies, the next tick goes on.
+        was_watcher = store.is_watcher
+        store.is_watcher = True  # If this process dies, the next tick goes on.
         try:
             due = await store.due(served=True)
             started = map(Runner.outcome, await self._scheduler.fire_due())
             fired, woken = await asyncio.gather(asyncio.gather(*started), self._finish(due))
         finally:
-            store.is_watcher = served
+            store.is_watcher = was_watcher
         await self._services.notifier.deliver()
         return [*fired, *woken]
 

@@ -9,11 +9,7 @@ from covey.execution.context import Context, frame_of
 from covey.execution.frame import Frame
 from covey.journal.listing import Selection
 from covey.journal.store import Store
-from covey.runtime.batch.child_runs import (
-    Child,
-    ChildRuns,
-    asynchronous,
-)
+from covey.runtime.batch.child_runs import Child, ChildRuns, asynchronous
 from covey.runtime.batch.file_format import FileFormat
 from covey.runtime.batch.input import BatchInput, Item, streamed
 from covey.runtime.batch.partitioner import Partitioner, PlacedItem

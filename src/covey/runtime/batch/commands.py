@@ -4,10 +4,7 @@ from collections.abc import AsyncIterable, Iterable, Mapping
 from dataclasses import replace
 
 from covey.runtime.batch.agent import NAME
-from covey.runtime.batch.child_runs import (
-    checked_concurrency,
-    parent_command,
-)
+from covey.runtime.batch.child_runs import checked_concurrency, parent_command
 from covey.runtime.batch.input import BatchInput, streamed
 from covey.runtime.batch.row_runs import has_ended, require_same_rows
 from covey.runtime.checks.preflight import preflight

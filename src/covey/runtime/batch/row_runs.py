@@ -9,9 +9,7 @@ from covey.execution.typed_results import with_validated_json
 from covey.journal.listing import Selection
 from covey.journal.reading import Ends
 from covey.journal.store import Store
-from covey.runtime.batch.child_runs import (
-    asynchronous,
-)
+from covey.runtime.batch.child_runs import asynchronous
 from covey.runtime.batch.input import BatchInput, Item
 from covey.types import events as ev
 from covey.types.errors import ConfigError, Failure

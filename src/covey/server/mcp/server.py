@@ -71,7 +71,7 @@ class Tools:
     def __init__(
         self, service: Service, caller: Caller, client_cancelled: Callable[[Call], bool]
     ) -> None:
-        self._service, self._caller, self._is_withdrawn = service, caller, client_cancelled
+        self._service, self._caller, self._client_cancelled = service, caller, client_cancelled
         self._mask = service.services.secrets.mask
 
     def server(self) -> Server[Any]:
@@ -137,7 +137,7 @@ class Tools:
         try:
             await self._report_progress(call, run, SETTLED, sent.after)
         except asyncio.CancelledError:
-            if self._is_withdrawn(call):
+            if self._client_cancelled(call):
                 with anyio.CancelScope(shield=True), contextlib.suppress(CoveyError):
                     await service.cancel(self._caller, run)
             raise

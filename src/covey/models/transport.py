@@ -12,7 +12,7 @@ from covey.models.failures import ProviderError
 from covey.models.framing import AwsEvents, Framing, ServerSentEvents, parse
 from covey.models.openai_sdk import OpenAISdk
 from covey.models.providers import Provider
-from covey.system.collector import fewer_collections
+from covey.system.collector import importing
 from covey.types.limits import MB
 from covey.types.secrets import Secrets
 from covey.types.values import Json
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 # How long a finished reply may take to end its response, which frees the connection for reuse.
 LINGER_SECONDS = 0.5
 MAX_SMALL_BODY_BYTES = MB
-_importing = threading.Lock()
+_preparing = threading.Lock()
 
 
 class Transport:
@@ -96,7 +96,7 @@ class Transport:
 
     def _prepare(self) -> tuple[Endpoint, Callable[[], "ClientSession"]]:
         try:
-            with _importing, fewer_collections():
+            with _preparing, importing():
                 endpoint = endpoint_of(self._provider, self._env)
                 self._proxy = None if is_loopback(endpoint.address) else proxy_for(endpoint.address)
                 return endpoint, session_for(endpoint.address, self._proxy)

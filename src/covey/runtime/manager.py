@@ -11,12 +11,14 @@ from covey.runtime.commands import Command, Resume, RunChild, Start, executes_he
 from covey.runtime.config import RuntimeConfig
 from covey.runtime.runner import Runner
 from covey.runtime.services import RuntimeServices
-from covey.system.collector import fewer_collections
+from covey.system.collector import THRESHOLD, fewer_collections
 from covey.types.errors import JournalError, Taken
 from covey.types.outcome import Outcome
 
 INBOX_POLL_SECONDS = 0.1
 MANY_RUNS = 50
+# A run in flight has about 500 objects, and the threshold must last until the load has doubled.
+THRESHOLD_PER_RUN = 1000
 
 
 class RunManager:
@@ -29,7 +31,8 @@ class RunManager:
         """How many child runs each live run is waiting for."""
         self._on_capacity_change: Callable[[], object] = lambda: None
         self._inbox_poller: asyncio.Task[None] | None = None
-        self._under_load: contextlib.ExitStack | None = None
+        self._under_load = contextlib.ExitStack()
+        self._next_high_load = MANY_RUNS
         self.interruptions = 0
         self.watching: set[asyncio.Task[None]] = set()
         """The tasks of `Waker.watch`."""
@@ -52,9 +55,10 @@ class RunManager:
             if is_remote and services.config.detach and not isinstance(command, RunChild):
                 runner.interrupt()
             runner.task.add_done_callback(lambda _: self._forget(runners, runner))
-            if self.load >= MANY_RUNS and self._under_load is None:
-                self._under_load = contextlib.ExitStack()
-                self._under_load.enter_context(fewer_collections())
+            if self.load >= self._next_high_load:
+                self._next_high_load *= 2
+                threshold = max(THRESHOLD, THRESHOLD_PER_RUN * self.load)
+                self._under_load.enter_context(fewer_collections(threshold))
         elif isinstance(command, Resume) and command.amendments and runner.command != command:
             raise Busy(f"run {command.id} is running. Keep or redo its steps once it has stopped.")
         if self.live and (self._inbox_poller is None or self._inbox_poller.done()):
@@ -148,9 +152,9 @@ class RunManager:
     def _forget(self, runners: dict[str, Runner], runner: Runner) -> None:
         if runners.get(runner.id) is runner:
             del runners[runner.id]
-        if self._under_load and not self.load:
+        if not self.load:
             self._under_load.close()
-            self._under_load = None
+            self._next_high_load = MANY_RUNS
 
 
 def _remote_run() -> type[Runner]:

@@ -10,25 +10,45 @@ import gc
 import threading
 from collections.abc import Iterator
 
+# Both are numbers of new objects.
 THRESHOLD = 200_000
+LARGE_IMPORT = 2000
 
 _lock = threading.Lock()
-_users = 0
-_usual = 0
+_wanted: list[int] = []
+"""The thresholds of the blocks that are open."""
+_programs_own = _last_set = 0
 
 
 @contextlib.contextmanager
-def fewer_collections() -> Iterator[None]:
-    """Blocks may overlap. A higher threshold, or one that the program sets meanwhile, stays."""
-    global _users, _usual
+def fewer_collections(threshold: int = THRESHOLD) -> Iterator[None]:
+    """Blocks may overlap. Afterwards the program has its own threshold, even one set meanwhile."""
     with _lock:
-        _users += 1
-        if _users == 1 and 0 < (_usual := gc.get_threshold()[0]) < THRESHOLD:
-            gc.set_threshold(THRESHOLD)
+        _wanted.append(threshold)
+        _set_threshold()
     try:
         yield
     finally:
         with _lock:
-            _users -= 1
-            if not _users and gc.get_threshold()[0] == THRESHOLD:
-                gc.set_threshold(_usual)
+            _wanted.remove(threshold)
+            _set_threshold()
+
+
+def _set_threshold() -> None:
+    global _programs_own, _last_set
+    if (current := gc.get_threshold()[0]) != _last_set:
+        _programs_own = current
+    _last_set = max([_programs_own, *_wanted]) if _programs_own else 0  # 0 turns collection off.
+    gc.set_threshold(_last_set)
+
+
+@contextlib.contextmanager
+def importing() -> Iterator[None]:
+    """A large import's objects go straight to the oldest generation, which saves scanning them."""
+    with fewer_collections():
+        before = gc.get_count()[0]
+        yield
+        # These two calls move every object without a scan. They would undo the program's `freeze`.
+        if gc.get_count()[0] - before > LARGE_IMPORT and not gc.get_freeze_count():
+            gc.freeze()
+            gc.unfreeze()

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import Any
 
-from covey.system.collector import fewer_collections
+from covey.system.collector import importing
 
 
 def export_lazily(package: dict[str, Any], names_by_module: dict[str, str]) -> None:
@@ -18,7 +18,7 @@ def export_lazily(package: dict[str, Any], names_by_module: dict[str, str]) -> N
     def get(name: str) -> object:
         if name not in modules:
             raise AttributeError(f"module {own!r} has no attribute {name!r}")
-        with fewer_collections():
+        with importing():
             module = import_module(f"{own}.{modules[name] or name}")
         package[name] = getattr(module, name) if modules[name] else module
         return package[name]

@@ -20,7 +20,8 @@ async def opening(ctx: Context, audience: Audience | None, skills: Sequence[str]
     has_begun = (
         first_turn and first_turn.status != "new" and not frame.run.state.started.forked_from
     )
-    if not (has_begun or START_INSTRUCTIONS_NOTE in (frame.state.notes or ())):
+    is_decided = has_begun or START_INSTRUCTIONS_NOTE in (frame.state.notes or ())
+    if (audience or skills) and not is_decided:
         source = frame.run.services.project_instructions
         files = await source.at_start(ctx, audience) if audience else {}
         loaded = await source.skills(ctx, skills) if skills else {}

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Generic, TypedDict, Unpack, get_args, ove
 
 from typing_extensions import TypeVar
 
-from covey.execution.bus_messages import messages_step, publish
 from covey.execution.calls import AgentCall, Call, ModelCall, ToolCall
 from covey.execution.changes import frame_for_call
 from covey.execution.frame import Frame
@@ -36,7 +35,6 @@ from covey.execution.wait_steps import (
     text_of,
     timer_step,
 )
-from covey.types import bus
 from covey.types.declared import DeclaredType, TypeLike
 from covey.types.durations import Age
 from covey.types.errors import ConfigError, Failure, Rejected, StepError
@@ -51,6 +49,7 @@ if TYPE_CHECKING:
     from covey.knowledge.api import KnowledgeInRun
     from covey.state.blackboard.api import Blackboard
     from covey.state.memory.api import Memory
+    from covey.types import bus
 
 PATCH = "patched:"
 """The prefix of the notes in which `ctx.patched` records its answers."""
@@ -161,15 +160,20 @@ class Context(Generic[DepsT]):
         """A collection of documents, as far as the run's user may see it."""
         return self._frame.run.services.knowledge.in_run(name, self)
 
-    def publish(self, message: bus.Message) -> str:
+    def publish(self, message: "bus.Message") -> str:
         """Add a message to the run's journal, once, and return its id. Any thread may call this."""
+        from covey.execution.bus_messages import publish
+
         return publish(self, message)
 
     async def messages(
-        self, *, recipient: str | None = None, type: bus.MessageType | None = None
-    ) -> list[bus.Message]:
+        self, *, recipient: str | None = None, type: "bus.MessageType | None" = None
+    ) -> "list[bus.Message]":
         """The run's messages so far, oldest first."""
-        interest = bus.Interest(recipient, type)
+        from covey.execution.bus_messages import messages_step
+        from covey.types.bus import Interest
+
+        interest = Interest(recipient, type)
         step = messages_step(interest)
         return [*map(interest.typed, await call_from_code(self, step, {"args": []}, step.name))]
 

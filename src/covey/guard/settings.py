@@ -66,7 +66,7 @@ class PolicySettings(Options):
     """Calls whose results count as trusted, whatever their tools say. `untrusted` comes first."""
     paths: list[Annotated[str, AfterValidator(_inside)]] = ["."]  # noqa: RUF012
     """The parts of the workspace that tools may access."""
-    sandbox: SandboxSettings = Field(default_factory=SandboxSettings)
+    sandbox: SandboxSettings = Field(default_factory=SandboxSettings.model_construct)
     """What the commands and code that models run may access."""
     rate_limits: list[RateLimit] = []  # noqa: RUF012
     """Limits on how often tools and agents are called."""

@@ -18,41 +18,42 @@ _STATUSES = {
     r"billing_error": 402,
     r"invalid|validation|bad_?request|not_found|policy|content_filter": 400,
 }
-_BILLING = re.compile(
+# Not compiled here, since most processes never meet an error.
+_BILLING = (
     r"insufficient_quota|credit_balance_exhausted|billing_hard_limit|spend_limit_(reached|exceeded)"
     r"|usage_limit_exceeded|credit balance is too low|insufficient (balance|credits)"
 )
-_CONTEXT = re.compile(
+_CONTEXT = (
     r"(prompt|input)( is)? too long|context[ _](length|window|size|limit)|maximum model length"
     r"|input token count.* exceeds|request_too_large|maximum (prompt|input) length"
     r"|input tokens exceed|`inputs` tokens \+ `max_new_tokens`"
     r"|reduce the length of the messages|too many tokens"
 )
-_STALE = re.compile(
+_STALE = (
     r"bound to a different conversation|signature.{0,40}thinking|thinking.{0,40}signature"
     r"|thinking.{0,40}cannot be modified|expected `thinking`|invalid_encrypted_content"
     r"|thought.signature|of type 'reasoning'|'reasoning' item|item with id 'rs_"
     r"|server_tool_use|encrypted_index|container.{0,80}(expired|not found)"
 )
-_SCHEMA = re.compile(
+_SCHEMA = (
     r"response_format|json_schema|output_config|text\.format|response.mime.type|response_schema"
     r"|grammar|schema (is too|conversion)"
 )
-_NO_STREAMS = re.compile(
+_NO_STREAMS = (
     r"\bstream(ing)?\b.{0,40}(not (yet )?(supported|implemented)|unsupported)"
     r"|(not support|unsupported).{0,40}\bstream(ing)?\b|verified to stream"
 )
-_REFUSES = re.compile(
+_REFUSES = (
     r"unsupported|not support|unknown|unrecogni[sz]ed|unexpected|not permitted|not allowed|extra"
     r"|invalid (value|param|field|argument)|must be verified"
 )
-_MUST_THINK = re.compile(
+_MUST_THINK = (
     r"(reasoning|thinking).{0,60}(mandatory|cannot be (disabled|turned off))"
     r"|requires.{0,20}thinking|'none'.{0,40}not supported|not support 'none'"
     r"|unsupported value: 'none'|invalid.{0,20}effort.{0,20}\bnone\b"
     r"|thinking.type.disabled.{0,20}not supported"
 )
-_IMAGE = re.compile(r"image|\bvision\b|multimodal")
+_IMAGE = r"image|\bvision\b|multimodal"
 
 
 class ProviderError(Exception):
@@ -77,16 +78,16 @@ class ProviderError(Exception):
 
     @property
     def is_about_the_schema(self) -> bool:
-        return self.status in (400, 422) and bool(_SCHEMA.search(self._search_text))
+        return self.status in (400, 422) and bool(re.search(_SCHEMA, self._search_text))
 
     @property
     def is_about_an_image(self) -> bool:
         is_refusal = self.status in (400, 404, 413, 415, 422, 500)  # llama.cpp answers with 500.
-        return is_refusal and bool(_IMAGE.search(self._search_text))
+        return is_refusal and bool(re.search(_IMAGE, self._search_text))
 
     @property
     def needs_thinking(self) -> bool:
-        return self.status in (400, 422) and bool(_MUST_THINK.search(self._search_text))
+        return self.status in (400, 422) and bool(re.search(_MUST_THINK, self._search_text))
 
     def refused_among(self, fields: Iterable[str]) -> set[str]:
         """Those of a request's fields that the server rejected. A nested field is written a.b."""
@@ -96,10 +97,10 @@ class ProviderError(Exception):
 
         def is_refused(field: str) -> bool:
             if field == "stream":
-                return bool(_NO_STREAMS.search(text))
+                return bool(re.search(_NO_STREAMS, text))
             word = field.rpartition(".")[2].replace("summary", "summar(y|ies)")
             is_named = re.search(rf"\b{word}\b", text)
-            return bool(is_named and ("_" in word or _REFUSES.search(text)))
+            return bool(is_named and ("_" in word or re.search(_REFUSES, text)))
 
         return set(filter(is_refused, fields))
 
@@ -117,15 +118,16 @@ class ProviderError(Exception):
     @property
     def kind(self) -> str:
         status, words = self.status, self._search_text
-        if status == 402 or _BILLING.search(words) or (status == 400 and "usage limits" in words):
+        is_over_a_limit = status == 400 and "usage limits" in words
+        if status == 402 or is_over_a_limit or re.search(_BILLING, words):
             return "billing"
         if status == 429:
             return "rate_limit"
         if status in (401, 403) or "api key not valid" in words or "valid api key" in words:
             return "auth"
-        if status == 413 or _CONTEXT.search(words):
+        if status == 413 or re.search(_CONTEXT, words):
             return "context"
-        return "stale_thinking" if status < 500 and _STALE.search(words) else "model"
+        return "stale_thinking" if status < 500 and re.search(_STALE, words) else "model"
 
     def explained(self, model: str, provider: Provider, safe_message: str) -> ModelError:
         """Converts this error to a `ModelError`. `safe_message` is the redacted message."""

@@ -41,9 +41,9 @@ from covey.project.importers.json_settings import AgentDefaults
 from covey.project.importers.tool_names import ProjectTools
 from covey.project.markdown import ProjectContext, agent_from, frontmatter, hooks_in, read_agent
 from covey.project.naming import MarkdownAgent, disambiguate, drop_claude_delegates
-from covey.project.problems import Problem
+from covey.project.problems import Problem, broken_skill
 from covey.project.python import Importer, was_imported
-from covey.project.skills import broken_name, read_skill
+from covey.project.skills import read_skill
 from covey.project.source import MAX_FILE_BYTES, Source, parse_yaml, read_text
 from covey.project.workflows import (
     WorkflowFile,
@@ -243,7 +243,7 @@ class _Loader:
                 found.setdefault(read.name, read)
                 self._claude.warnings += _skill_hook_warnings(path, self._name(path))
             except ConfigError as error:
-                self._report(error, *map(broken_name, [path.parent.name, *_declared_name(path)]))
+                self._report(error, *map(broken_skill, [path.parent.name, *_declared_name(path)]))
         if found and skill.NAME not in self._tool_names():
             self.tools.add(skill.skill_tool(list(found.values())), self._name(paths[0]))
 

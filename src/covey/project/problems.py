@@ -29,6 +29,11 @@ class Problem:
         return self.message
 
 
+def broken_skill(skill: str) -> str:
+    """A skill's name in a `Problem`, so that an agent or tool of the same name is not blamed."""
+    return f"skill {skill}"
+
+
 @dataclass(frozen=True, slots=True)
 class Diagnostic:
     file: str | None

@@ -48,6 +48,7 @@ ModelNames = Annotated[
 """A model, or a model and its fallbacks."""
 
 
+# With `model_construct`, a section that is left out builds no validator, which shortens a start.
 class Settings(Options):
     model: ModelNames = Field(default_factory=list)
     """`provider/model`, or a list of that model and its fallbacks.
@@ -74,18 +75,26 @@ class Settings(Options):
     """Pools, by name. A pool limits how many tasks an agent works on at once."""
     strategies: Annotated[dict[Name, StrategySpec], BuiltOnUse()] = Field(default_factory=dict)
     """Strategies, by name. A strategy shares tasks among pools."""
-    policy: Annotated[PolicySettings, BuiltOnUse()] = Field(default_factory=PolicySettings)
-    guardian: Annotated[GuardianSettings, BuiltOnUse()] = Field(default_factory=GuardianSettings)
+    policy: Annotated[PolicySettings, BuiltOnUse()] = Field(
+        default_factory=PolicySettings.model_construct
+    )
+    guardian: Annotated[GuardianSettings, BuiltOnUse()] = Field(
+        default_factory=GuardianSettings.model_construct
+    )
     """Resources that an agent can use only with a grant."""
-    web: Annotated[WebSettings, BuiltOnUse()] = Field(default_factory=WebSettings)
+    web: Annotated[WebSettings, BuiltOnUse()] = Field(default_factory=WebSettings.model_construct)
     """How the web tools fetch pages and search."""
     blackboards: Annotated[Boards, BuiltOnUse()] = Field(default_factory=dict)
     """Access, conflicts and throttles, by blackboard. `run` stands for each run's own."""
-    memory: Annotated[MemorySettings, BuiltOnUse()] = Field(default_factory=MemorySettings)
+    memory: Annotated[MemorySettings, BuiltOnUse()] = Field(
+        default_factory=MemorySettings.model_construct
+    )
     """How memory is searched."""
     knowledge: Annotated[dict[Name, CollectionSettings], BuiltOnUse()] = Field(default_factory=dict)
     """Collections of documents that agents can search and cite, by name."""
-    server: Annotated[ServerSettings, BuiltOnUse()] = Field(default_factory=ServerSettings)
+    server: Annotated[ServerSettings, BuiltOnUse()] = Field(
+        default_factory=ServerSettings.model_construct
+    )
     """Tokens, host names and limits of `covey serve`. By default, only the owner has a token."""
     triggers: Annotated[dict[TriggerName, Trigger], BuiltOnUse()] = Field(default_factory=dict)
     """Schedules and webhooks that start or signal runs, by name."""

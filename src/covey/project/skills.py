@@ -62,8 +62,3 @@ def unused_in(source: Source, text: str, used: Collection[str]) -> list[str]:
         problem = "covey does not run !`commands`. The model gets the command, not its output."
         warnings.append(f"{source.name}:{line}: {problem}")
     return warnings
-
-
-def broken_name(skill: str) -> str:
-    """A skill's name in a `Problem`, so that an agent or tool of the same name is not blamed."""
-    return f"skill {skill}"

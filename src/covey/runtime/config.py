@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -25,7 +25,6 @@ from covey.runtime.registry import Registry
 from covey.snapshots.recorder import repository_of
 from covey.snapshots.repository import Repository
 from covey.state.memory.embedders import Embedders
-from covey.state.memory.search import MemorySearch
 from covey.tools.builtin import builtin_tools
 from covey.types.clock import Clock
 from covey.types.errors import ConfigError, unknown
@@ -35,11 +34,12 @@ from covey.types.secrets import Secrets
 if TYPE_CHECKING:
     from covey.knowledge.files import Readable
     from covey.project.load import Project
+    from covey.state.memory.search import MemorySearch
 
 Subscriber = Callable[[Event], object]
 
 
-@dataclass(slots=True)
+@dataclass
 class RuntimeConfig:
     settings: Settings
     store: Store
@@ -51,7 +51,7 @@ class RuntimeConfig:
     approver: Approver
     registry: Registry
     secrets: Secrets
-    memory_search: MemorySearch
+    embedders: Embedders
     knowledge: Library
     snapshots: Repository
     has_private_snapshots: bool
@@ -68,6 +68,12 @@ class RuntimeConfig:
     """The verified APS delegations, by agent."""
     subscribers: list[Subscriber] = field(default_factory=list)
     detach: bool = False
+
+    @cached_property
+    def memory_search(self) -> "MemorySearch":
+        from covey.state.memory.search import MemorySearch
+
+        return MemorySearch(self.embedders)
 
 
 def readable(config: RuntimeConfig) -> "Readable":
@@ -117,7 +123,7 @@ def build_config(folder: Path, options: RuntimeOptions) -> RuntimeConfig:
         ),
         secrets=secrets,
         detach=options.get("detach", False),
-        memory_search=MemorySearch(embedders),
+        embedders=embedders,
         knowledge=Library(settings.knowledge, store, embedders, secrets, lambda: readable(config)),
     )
     if config.detach and not settings.engine:

@@ -19,15 +19,14 @@ from covey.execution.protocols import Agent, Traits, traits_of
 from covey.execution.tool import Tool
 from covey.guard.project_guards import ProjectGuards
 from covey.project.built_in import CODER, ROLES, SUPERVISOR, built_in_agent
-from covey.project.naming import ambiguous
-from covey.project.problems import Problem
-from covey.project.source import Source
 from covey.tools.function import function_tool
 from covey.types.errors import ConfigError, unknown
 from covey.types.values import decode
 
 if TYPE_CHECKING:
     from covey.project.load import Project
+    from covey.project.problems import Problem
+    from covey.project.source import Source
 
 AgentLike = Any
 """An `Agent`, a function, or an object of a framework that has an adapter."""
@@ -200,6 +199,8 @@ class Registry:
 
     def unknown_agent(self, name: str) -> str:
         if len(meanings := self.aliases.get(name, ())) > 1:
+            from covey.project.naming import ambiguous
+
             return ambiguous(name, meanings)
         try:
             self.router.find(name)

@@ -16,7 +16,7 @@ from collections.abc import (
 )
 from contextlib import aclosing
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import (
     TYPE_CHECKING,
@@ -61,12 +61,9 @@ from covey.runtime.run_options import (
 )
 from covey.runtime.runner import Runner
 from covey.runtime.services import model_names
-from covey.state.memory.api import Memory
-from covey.state.messages import Bus
 from covey.types import events as ev
 from covey.types.durations import Age, parse_age
 from covey.types.errors import ConfigError, Taken, unknown
-from covey.types.feedback import Feedback
 from covey.types.grant import Grant
 from covey.types.outcome import Answer, Approval, Outcome, ResultT_co, Status
 from covey.types.values import Json
@@ -82,7 +79,10 @@ if TYPE_CHECKING:
     from covey.runtime.evaluation.scoring import Scorer
     from covey.runtime.replay import Replay
     from covey.state.blackboard.api import Blackboard
+    from covey.state.memory.api import Memory
+    from covey.state.messages import Bus
     from covey.state.operation import Operation
+    from covey.types.feedback import Feedback
 
 logger = logging.getLogger("covey")
 
@@ -120,7 +120,6 @@ class Runtime:
         model = options.get("model") or config.env.get("COVEY_MODEL") or None
         config.default_model = model_names(model, config)
         self._store, settings = config.store, config.settings
-        self.bus = Bus(config.store, self.subscribe)
         self._managers: dict[asyncio.AbstractEventLoop, RunManager] = {}
         self._batches = 0
         """Calls of `batch` in progress, which read the journal before their runs start."""
@@ -656,9 +655,18 @@ class Runtime:
         """How many keys each board has, by its name."""
         return await self._store.read(key_counts)
 
-    def memory(self, user: str | None = None) -> Memory:
+    def memory(self, user: str | None = None) -> "Memory":
         """The long-term memory of this user's runs. None selects the runs without a user."""
+        from covey.state.memory.api import Memory
+
         return Memory(self._operate, user)
+
+    @cached_property
+    def bus(self) -> "Bus":
+        """The messages that the runs publish."""
+        from covey.state.messages import Bus
+
+        return Bus(self._store, self.subscribe)
 
     def knowledge(self, name: str) -> "Knowledge":
         """A collection of documents, from the `knowledge` setting."""
@@ -724,13 +732,13 @@ class Runtime:
         note: str = "",
         expected: object = None,
         by: str | None = None,
-    ) -> Feedback:
+    ) -> "Feedback":
         """Say whether a run was good, in place of any earlier feedback `by` the same person."""
         from covey.runtime.feedback import give_feedback
 
         return await give_feedback(self._manager().services, run, good, note, expected, by)
 
-    async def feedback_on(self, run: str) -> list[Feedback]:
+    async def feedback_on(self, run: str) -> "list[Feedback]":
         """What people said of a run, and what its approvers corrected or rejected, oldest first.
 
         Each has `verdict`, `note`, `expected`, `by` and `at`. An approver's also has `step`.

@@ -23,7 +23,6 @@ from covey.runtime.checks.rules import RuleChecker
 from covey.runtime.config import RuntimeConfig
 from covey.runtime.distribute import ChildRunner, DistributeFanOut
 from covey.runtime.execution_cache import ExecutionCache
-from covey.runtime.instructions import ProjectInstructions
 from covey.runtime.journal_budgets import JournalBudgetStore
 from covey.runtime.notifier import Notifier
 from covey.runtime.tool_lookup import ToolLookup
@@ -35,6 +34,7 @@ from covey.types.passages import Passage
 from covey.types.values import Json
 
 if TYPE_CHECKING:
+    from covey.runtime.instructions import ProjectInstructions
     from covey.runtime.remote.cluster import Cluster
     from covey.state.shared_state import SharedState
 
@@ -59,7 +59,6 @@ class RuntimeServices:
         self.mcp = McpServers(settings.mcp_servers, config.env, self.secrets, config.folder)
         self.rules = RuleChecker(settings.policy, config.registry, self.mcp.names)
         self.tool_lookup = ToolLookup(config.registry, self.mcp, self.rules)
-        self.project_instructions = ProjectInstructions(config)
         self.knowledge = config.knowledge
         self.trust = Trust(config, self.mcp)
         self.pool_limiters = PoolLimiters(PoolShares(store.database))
@@ -84,6 +83,12 @@ class RuntimeServices:
         return SharedState(
             self.store, self.secrets, settings.limits, settings.blackboards, config.memory_search
         )
+
+    @cached_property
+    def project_instructions(self) -> "ProjectInstructions":
+        from covey.runtime.instructions import ProjectInstructions
+
+        return ProjectInstructions(self.config)
 
     def budget_store(self, *, is_shared: bool) -> BudgetStore:
         """A batch's budget `is_shared`, since any process may go on with one of its rows."""

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, cast
 from covey.execution.context import Context
 from covey.execution.threads import invoke
 from covey.guard.grants.aps import LOCAL, Delegation
-from covey.project.source import parse_json, parse_yaml, read_text
 from covey.runtime.config import RuntimeConfig
 from covey.tools.mcp import McpServers
 from covey.types.errors import ConfigError, Failure, unknown
@@ -58,6 +57,8 @@ class Trust:
 
     async def configured(self, agent: str) -> Delegation:
         """Verify the agent's chain in the settings. Raises `ConfigError`."""
+        from covey.project.source import parse_json, parse_yaml, read_text
+
         if isinstance(chain := self._settings.chains[agent], str):
             parse = parse_json if chain.casefold().endswith(".json") else parse_yaml
             chain = parse(read_text(self._config.folder / chain, chain), chain).value

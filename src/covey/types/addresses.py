@@ -12,11 +12,11 @@ _GENERIC_DOMAINS = (
 _FILE_ENDINGS = "cs go gz js md py rb rs sh tf ts"
 _HOST = r"(?:[\w-]{1,63}\.){1,20}(?P<ending>[^\W\d_]{2,24})\b"
 _REST = r"[^\s<>\"'`]*"
-_ADDRESS = re.compile(
-    rf"(?:(?<![a-z])[a-z]{{2,20}}:|(?<![\w/]))//[^\s/]{_REST}"
+# Compiled on first use, since that takes milliseconds.
+_ADDRESS = (
+    rf"(?i)(?:(?<![a-z])[a-z]{{2,20}}:|(?<![\w/]))//[^\s/]{_REST}"
     rf"|(?<![\w+-])(?<!\w\.)(?:(?P<mailbox>[\w.+-]{{1,64}}@)?{_HOST}(?P<path>(?::\d+)?[/?#]{_REST})?"
-    rf"|\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?::\d+)?[/?]{_REST})",
-    re.IGNORECASE,
+    rf"|\d{{1,3}}(?:\.\d{{1,3}}){{3}}(?::\d+)?[/?]{_REST})"
 )
 _ENTITY = re.compile(r"&#\w{1,8};?|&\w{1,30};")
 _SCHEME = re.compile(r"^https?://(?=[^/?#]*[.:])", re.IGNORECASE)
@@ -25,7 +25,7 @@ _WEB_ADDRESS = re.compile(r"https?://\S|www\.\S", re.IGNORECASE)
 
 def addresses_in(text: str) -> Iterator[str]:
     """The links, host names and email addresses that a reader's program could follow."""
-    for found in _ADDRESS.finditer(_ENTITY.sub(lambda entity: html.unescape(entity[0]), text)):
+    for found in re.finditer(_ADDRESS, _ENTITY.sub(lambda entity: html.unescape(entity[0]), text)):
         is_bare = found["ending"] and not (found["mailbox"] or found["path"])
         if not is_bare or _is_a_domain(found["ending"].lower()) or is_web_address(found[0]):
             yield found[0].rstrip(".,;:!?)]}*_")

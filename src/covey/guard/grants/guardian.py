@@ -79,7 +79,7 @@ class GuardianSettings(Options):
     """Who rates a justification: `heuristic`, `person`, or an agent's name."""
     grant_seconds: Lifetime = 300
     """How long a grant lasts."""
-    aps: ApsSettings = Field(default_factory=ApsSettings)
+    aps: ApsSettings = Field(default_factory=ApsSettings.model_construct)
     """How APS delegation chains are verified, and what they allow."""
 
     def needs(self, tool: str, declared: str | None) -> list[tuple[str, str | None]]:

@@ -2,10 +2,13 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from covey.execution.protocols import Agent
 from covey.project.problems import Diagnostic, Severity
-from covey.project.source import Source
+
+if TYPE_CHECKING:
+    from covey.project.source import Source
 
 AGENT_KEYS = (
     *("agents", "agent", "path", "steps", "initial", "default", "default_path", "branches"),
@@ -19,7 +22,7 @@ TOOL_KEYS = ("tools", "disallowedTools", "disallowed_tools")
 @dataclass(frozen=True, slots=True)
 class CheckContext:
     agent: Agent
-    source: Source | None
+    source: "Source | None"
     capped: bool = False
     """Whether a budget in dollars applies to the agent."""
     inside: tuple[Agent, ...] = ()

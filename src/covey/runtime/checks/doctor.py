@@ -66,7 +66,7 @@ async def _environment_findings(
         *([await _engine(services, engine)] if engine else []),
         await invoke(partial(_sandbox, services)),
         _search(services),
-        Finding("memory", *services.config.memory_search.embedders.describe()),
+        Finding("memory", *services.config.embedders.describe()),
         _model(services),
         *(
             Finding(f"provider {each.name}", "ok" if each.ready else "absent", each.detail)

@@ -11,8 +11,7 @@ from covey.adapters.foreign import ForeignAgent
 from covey.agents.model import ModelAgent
 from covey.execution.middleware.budget import require_price
 from covey.execution.protocols import Agent, traits_of
-from covey.project.problems import Diagnostic, Severity, diagnostics_of
-from covey.project.skills import broken_name
+from covey.project.problems import Diagnostic, Severity, broken_skill, diagnostics_of
 from covey.runtime.checks.context import AGENT_KEYS, TOOL_KEYS, CheckContext
 from covey.runtime.checks.rules import Entry, own_entries
 from covey.runtime.services import RuntimeServices, is_relative, model_names
@@ -174,8 +173,8 @@ class Checker:
                 if name in preloaded and all(each.by_name_only for each in meant):
                     problem = f'"{name}" is not preloaded, since it has disable-model-invocation.'
                     yield self._omission(context.mistake(name, problem, ["skills"]))
-            elif self.services.registry.is_broken(broken_name(name)):
-                yield from self.missing(context, "skill", broken_name(name))
+            elif self.services.registry.is_broken(broken_skill(name)):
+                yield from self.missing(context, "skill", broken_skill(name))
             elif name != "*":
                 problem = unknown("skill", name, [each.name for each in known])
                 mistake = context.mistake(name, problem, ["skills"])

@@ -64,7 +64,7 @@ class SearchSettings(Options):
 class WebSettings(Options):
     user_agent: str | None = None
     """Sent with every request. Some sites want contact details in it. It may hold `${VAR}`."""
-    search: SearchSettings = Field(default_factory=SearchSettings)
+    search: SearchSettings = Field(default_factory=SearchSettings.model_construct)
     """The service behind `web_search`."""
 
     @field_validator("user_agent")

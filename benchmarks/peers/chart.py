@@ -32,7 +32,7 @@ def _panel(results: Json, figure: Figure) -> Iterator[str]:
     for row, name in enumerate(sorted(values, key=lambda name: measured.get(name, float("inf")))):
         top = HEADING + row * ROW
         length = MAX_BAR * measured.get(name, 0) / max(measured.values())
-        colour = OURS if name.startswith("covey") else FLOOR if name == "floor" else PEER
+        colour = OURS if name.startswith("covey") else FLOOR if "floor" in name else PEER
         yield f'<text x="{NAMES - 8}" y="{top + 11}" text-anchor="end">{escape(name)}</text>'
         yield f'<rect x="{NAMES}" y="{top}" width="{length:.1f}" height="14" fill="{colour}"/>'
         label = escape(shown(values[name]))

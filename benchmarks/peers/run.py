@@ -32,6 +32,7 @@ CONTENDERS = {  # name: (script in contenders/, file in pins/ or None for this e
     "covey": ("with_covey", None),
     "covey-effects": ("with_covey_effects", None),
     "floor": ("floor", "floor"),
+    "floor-durable": ("floor_durable", "floor"),
     "floor-sdk": ("floor_sdk", "floor-sdk"),
     "langgraph": ("with_langgraph", "langgraph"),
     "pydantic-ai": ("with_pydantic_ai", "pydantic-ai"),
@@ -61,8 +62,8 @@ COMPARED = ("floor", "covey")
 # Contenders whose names start so must report the cost that the server billed.
 KNOW_PRICES = ("floor", "covey", "pydantic-ai")
 USUAL = [
-    *("floor", "covey", "covey-effects", "agno", "langgraph", "pydantic-ai", "openai-agents"),
-    *("langgraph-sqlite", "pydantic-ai-steps", "pydantic-ai-dbos"),
+    *("floor", "floor-durable", "covey", "covey-effects", "agno", "langgraph", "pydantic-ai"),
+    *("openai-agents", "langgraph-sqlite", "pydantic-ai-steps", "pydantic-ai-dbos"),
 ]
 NO_TELEMETRY = {
     "AGNO_TELEMETRY": "false",

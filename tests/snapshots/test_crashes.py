@@ -53,8 +53,22 @@ async def editor(ctx: covey.Context):
     await ctx.call(reporter, isolation="worktree")
 
 
+@covey.agent
+async def doubter(ctx: covey.Context):
+    await ctx.call(fixer)
+    return {"status": "FAILED"}
+
+
+reviewed = covey.Sequential(
+    "reviewed",
+    agents=[{"agent": doubter, "isolation": "worktree"}],
+    handoff_validation=True,
+    fallback="manual_review",
+)
+
+
 def runtime_in(folder):
-    return covey.Runtime([builder, lead, editor], folder=folder, yes=True)
+    return covey.Runtime([builder, lead, editor, reviewed], folder=folder, yes=True)
 
 
 @pytest.fixture
@@ -138,7 +152,8 @@ def die_at(moment, folder, work):
             runtime.subscribe(
                 lambda e: isinstance(e, covey.events.Noted) and e.name == moment and die()
             )
-            await (runtime.undo("run") if work == "undo" else runtime.run(work, id="run"))
+            outcome = await (runtime.undo("run") if work == "undo" else runtime.run(work, id="run"))
+            await runtime.approve(outcome.approvals[0].id)  # Only `reviewed` gets this far.
 
     if moment == "first file":
         sys.addaudithook(after_the_first_file)
@@ -173,6 +188,25 @@ async def test_a_resume_finishes_a_killed_merge(runtime, tree, moment):
     assert len(tree.git("worktree", "list").splitlines()) == 1
     assert (await runtime.undo("run")).status == "completed"
     assert tree.state() == before
+
+
+@pytest.mark.parametrize("moment", MERGE_STAGES)
+async def test_a_resume_finishes_the_killed_merge_of_an_accepted_result(runtime, tree, moment):
+    before = tree.state()
+    assert kill_at(moment, tree, "reviewed") == MERGE_STAGES[moment]
+
+    assert (await runtime.resume("run")).result == {"status": "FAILED"}
+    assert (tree.read("a.txt"), tree.read("src/b.py")) == (EDITED, "b = 2\n")
+    assert [*(tree.root / ".covey/worktrees").iterdir()] == []
+    assert (await runtime.undo("run")).status == "completed"
+    assert tree.state() == before
+
+
+async def test_a_kill_just_after_an_invalid_result_merges_nothing(runtime, tree):
+    before = tree.state()
+    assert kill_at("worktree-invalid-1", tree, "reviewed") == (False, False)
+
+    assert ((await runtime.resume("run")).status, tree.state()) == ("waiting", before)
 
 
 @pytest.mark.parametrize("is_cache_erased", [False, True])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, TypeAlias
 
 from covey.execution.decisions import Allow, Ask
-from covey.execution.protocols import Agent, Isolation
+from covey.execution.protocols import Agent, Isolation, Validator
 from covey.execution.tool import Arguments, CallKind, Target, TargetAction, Tool
 from covey.types.limits import Retry
 from covey.types.messages import Request
@@ -47,6 +47,8 @@ class AgentCall(_Call):
     undo: str | None = None
     """The name of the agent that undoes this call."""
     isolation: Isolation | None = None
+    validator: Validator | None = None
+    """The calling workflow's check of the result, which must pass before a worktree is merged."""
 
     @property
     def name(self) -> str:

@@ -15,7 +15,7 @@ from covey.execution.changes import frame_for_call
 from covey.execution.frame import Frame
 from covey.execution.function_step import function_step
 from covey.execution.handoffs import hand_off
-from covey.execution.protocols import Agent, Isolation, TypedAgent, traits_of
+from covey.execution.protocols import Agent, Isolation, TypedAgent, Validator, traits_of
 from covey.execution.scheduler import ToolCallScheduler
 from covey.execution.scope import scope_of_agent
 from covey.execution.screening import shown_citations
@@ -223,9 +223,11 @@ class Context(Generic[DepsT]):
         hierarchy = frame.scope.hierarchy
         team = (hierarchy.team_of(frame.scope.agent) if hierarchy else None) or {}
         member = agent if isinstance(agent, str) else agent.name
-        inputs = frame.scope.inputs  # Read now, since a call beside this one may replace it.
+        scope = frame.scope  # Read now, since a call beside this one may replace it.
+        if scope.validator:
+            frame.scope = dataclasses.replace(scope, validator=None)
         child = await frame_for_call(frame, "agent", member, task.as_input, name, on_change)
-        child.inputs = inputs
+        child.inputs = scope.inputs
         if undo and not child.state.finished:  # A misspelt name must fail before the work.
             child.find_agent(undo)
         outcome = await call_agent(
@@ -241,6 +243,7 @@ class Context(Generic[DepsT]):
             undo=undo,
             for_user=for_user,
             isolation=isolation,
+            validator=hierarchy.validator if hierarchy and member in team else scope.validator,
         )
         if hierarchy and member in team:
             outcome = await hierarchy.review(self, member, task, outcome)
@@ -474,6 +477,7 @@ async def call_agent(
     undo: str | None = None,
     for_user: bool = False,
     isolation: Isolation | None = None,
+    validator: Validator | None = None,
 ) -> Outcome:
     run = frame.run
     agent = frame.find_agent(wanted, frame.state.definition)
@@ -485,7 +489,7 @@ async def call_agent(
 
     try:
         result = await _dispatch(
-            AgentCall(Context(frame), agent, task, timeout, retry, undo, isolation)
+            AgentCall(Context(frame), agent, task, timeout, retry, undo, isolation, validator)
         )
     except StepError as error:
         if check:

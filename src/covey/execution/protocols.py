@@ -15,6 +15,7 @@ from typing import (
 
 from covey.execution.tool import Tool
 from covey.types.clock import Clock
+from covey.types.errors import Failure
 from covey.types.events import Event, Terms
 from covey.types.limits import Budget, Limits
 from covey.types.messages import Reply, Request
@@ -102,11 +103,19 @@ def traits_of(agent: Agent) -> Traits:
     return traits if isinstance(traits, Traits) else _CUSTOM
 
 
+Validator: TypeAlias = Callable[[Json], Failure | None]
+"""Gives the reason for which a workflow does not accept a result, if there is one."""
+
+
 class Hierarchy(Protocol):
     """Says who may delegate to whom below a step, and what happens when a delegate fails."""
 
     def team_of(self, agent: str) -> Mapping[str, Agent | str] | None:
         """An agent's delegates by name. None if the agent has no role in this hierarchy."""
+
+    @property
+    def validator(self) -> Validator | None:
+        """What `review` will require of a delegate's result."""
 
     async def review(self, ctx: "Context", agent: str, task: Task, outcome: Outcome) -> Outcome:
         """Check a delegate's outcome, and return that outcome or a replacement."""
@@ -269,6 +278,9 @@ class Services(Protocol):
 
     async def earlier_passages(self, ids: Collection[str], ctx: "Context") -> list[Passage]:
         """Those of these passages that earlier turns of the run's conversation have retrieved."""
+
+    async def merge_accepted(self, ctx: "Context", step: str) -> None:
+        """Merge, as a step of `ctx`, the worktree of a call whose result had failed validation."""
 
     def price(self, model: str) -> Price | None:
         """The price of a model as another framework names it, with or without its provider."""

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from covey.execution.budgets import BudgetScope
-from covey.execution.protocols import Agent, Hierarchy, PoolSlot, Restriction, traits_of
+from covey.execution.protocols import Agent, Hierarchy, PoolSlot, Restriction, Validator, traits_of
 from covey.types.limits import Budget, Limits
 from covey.types.task import Task
 from covey.types.values import digest
@@ -57,6 +57,8 @@ class Scope:
     """The task that a workflow or a pool passes to every agent, needed or not."""
     inputs: Inputs = ALL_INPUTS
     """What the workflow's latest call has in its task."""
+    validator: Validator | None = None
+    """How the workflow will validate the result of its next call, which removes this value."""
 
 
 def scope_of_agent(frame: "Frame", agent: Agent, budget: Budget | None, *, for_user: bool) -> Scope:

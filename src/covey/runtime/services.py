@@ -27,6 +27,7 @@ from covey.runtime.journal_budgets import JournalBudgetStore
 from covey.runtime.notifier import Notifier
 from covey.runtime.tool_lookup import ToolLookup
 from covey.runtime.trust import Trust
+from covey.snapshots.worktrees import Worktrees
 from covey.tools.mcp import McpServers
 from covey.types.errors import ConfigError, NotFound
 from covey.types.events import RunStarted, Terms
@@ -138,6 +139,9 @@ class RuntimeServices:
             return []
         turns = await self.store.read(partial(earlier_turns, run=started.run))
         return [run for run, _ in reversed(turns)]
+
+    async def merge_accepted(self, ctx: Context, step: str) -> None:
+        await Worktrees(self.files).merge_accepted(ctx, step)
 
     def file_of(self, agent: str) -> str | None:
         source = self.registry.sources.get(agent)

@@ -14,6 +14,8 @@ from weakref import WeakValueDictionary
 from covey.execution.calls import Call, Proceed, ToolCall
 from covey.execution.context import frame_of
 from covey.execution.frame import Frame
+from covey.execution.run_state import RunState
+from covey.execution.step_state import StepState
 from covey.execution.threads import invoke
 from covey.execution.undo import BEFORE_FILES, FILES, IN_WORKTREE, file_notes, pending_snapshot
 from covey.guard.taint.files import stored_name
@@ -36,9 +38,8 @@ WRITTEN = "written:"
 """Followed by a path, a note on an isolated call: that file is merged even if git ignores it."""
 
 
-def snapshot_name(frame: Frame, number: int) -> str:
-    step = [frame.run.state.started.at, frame.state.unique_key, number]
-    return f"{digest(frame.run.id)}-{digest(step)}"
+def snapshot_name(run: RunState, step: StepState, number: int) -> str:
+    return f"{digest(run.started.run)}-{digest([run.started.at, step.unique_key, number])}"
 
 
 def repository_of(project: Path, *, is_private: bool) -> Repository:
@@ -121,7 +122,9 @@ class FileRecorder:
                     await store_versions(frame, [version])
                     before = {"path": path, "version": version and version.name}
                 else:
-                    before = {"snapshot": (name := snapshot_name(frame, number))}
+                    before = {
+                        "snapshot": (name := snapshot_name(frame.run.state, frame.state, number))
+                    }
                     await invoke(partial(self.repository.keep, name, workspace, with_log=True))
             except (OSError, GitError) as error:
                 self._warn(f"changes to files cannot be undone: {error}")

@@ -10,11 +10,20 @@ from pathlib import Path
 from typing import Any
 
 from covey.execution.calls import AgentCall, Call, Proceed
-from covey.execution.context import frame_of
+from covey.execution.context import Context, call_target, frame_of
 from covey.execution.frame import Frame
 from covey.execution.protocols import traits_of
+from covey.execution.step_state import StepState
 from covey.execution.threads import invoke
-from covey.execution.undo import WORKTREE, has_worktree
+from covey.execution.tool import Arguments, Group
+from covey.execution.typed_results import with_type
+from covey.execution.undo import (
+    INVALID_RESULT,
+    WORKTREE,
+    has_worktree,
+    invalid_result_note,
+    latest_worktree,
+)
 from covey.guard.workspace import Workspace
 from covey.snapshots.diff import patch
 from covey.snapshots.git import GitError, as_input, git, names_in
@@ -24,8 +33,8 @@ from covey.snapshots.recorder import WRITTEN, FileRecorder, note_written, snapsh
 from covey.snapshots.repository import Repository
 from covey.snapshots.versions import Change
 from covey.types.errors import Conflict, CoveyError
-from covey.types.outcome import Detour
-from covey.types.values import Json, plain
+from covey.types.outcome import Detour, Outcome
+from covey.types.values import Json, digest, plain
 
 MAX_DIFF_SHOWN = 20_000
 _RESULT, _MERGED, _UNMERGED = "worktree-result-", "worktree-merged-", "worktree-unmerged-"
@@ -52,7 +61,7 @@ class Worktrees:
     async def _isolated(self, call: AgentCall, proceed: Proceed) -> Any:
         frame = frame_of(call.ctx)
         outer, number = self._recorder.workspace_for(frame), _worktree_number(frame)
-        name = snapshot_name(frame, number)
+        name = snapshot_name(frame.run.state, frame.state, number)
         root = self._folder.resolve() / name
         if f"{WORKTREE}{number}" not in (frame.state.notes or ()):
             try:
@@ -62,17 +71,48 @@ class Worktrees:
             frame.note(f"{WORKTREE}{number}", {"folder": name, "redone": _times_redone(frame)})
         notes, frame.scope = frame.state.notes or {}, replace(frame.scope, worktree=root)
         if f"{_MERGED}{number}" not in notes:
-            if not (root.is_dir() and self._repository.has(name)):
-                raise CoveyError(
-                    f'the worktree of "{call.name}", or its snapshot, is missing: {root}. '
-                    f"Resume the run where it began, or do that work again with --redo {frame.key}"
-                )
+            self._require(root, frame.state)
             if f"{_RESULT}{number}" not in notes:
-                frame.note(f"{_RESULT}{number}", await proceed(call))
-            await self._merge(frame, name, outer, number)
-        if f"{_UNMERGED}{number}" not in notes:
-            await self._remove_or_keep(frame, outer, number)
+                result = await proceed(call)
+                # First, so that no crash leaves an invalid result without its verdict.
+                _note_if_invalid(call, result, number, root)
+                frame.note(f"{_RESULT}{number}", result)
+            if invalid := invalid_result_note(frame.state):
+                raise CoveyError(
+                    f"{invalid['message']}, so its changes stay in {root} and were not merged",
+                    kind=invalid["kind"],
+                    partial=notes[f"{_RESULT}{number}"],
+                )
+            await self._merge(frame, notes, outer, number)
+        await self._remove_or_keep(frame, outer, number)
         return plain(notes[f"{_RESULT}{number}"])
+
+    async def merge_accepted(self, ctx: Context, key: str) -> None:
+        """Merge the worktree of the call `key`, whose invalid result a person has accepted."""
+        caller = frame_of(ctx)
+        call = caller.run.state.step(key)
+        notes, number = call.notes or {}, latest_worktree(call)
+
+        async def merge(_: Arguments, ctx: Context) -> None:
+            frame = frame_of(ctx)
+            outer = self._recorder.workspace_for(frame)
+            root = self._folder.resolve() / snapshot_name(frame.run.state, call, number)
+            frame.scope = replace(frame.scope, worktree=root)
+            if f"{_MERGED}{number}" not in (frame.state.notes or ()):
+                self._require(root, call)
+                await self._merge(frame, notes, outer, number)
+            await self._remove_or_keep(frame, outer, number)
+
+        # The name differs for each worktree, so that the work of a redo is merged too.
+        name = f"merge-{digest(notes[f'{WORKTREE}{number}']['folder'], 4)}"
+        await call_target(caller.child(name), Group(name="merge", invoke=merge), {})
+
+    def _require(self, root: Path, call: StepState) -> None:
+        if not (root.is_dir() and self._repository.has(root.name)):
+            raise CoveyError(
+                f'the worktree of "{call.name}", or its snapshot, is missing: {root}. '
+                f"Resume the run where it began, or do that work again with --redo {call.key}"
+            )
 
     def _create(self, name: str, source: Workspace, root: Path) -> None:
         """The copy has the source's files as they are, and the history of its repository."""
@@ -93,10 +133,11 @@ class Worktrees:
             git("add", "--all", cwd=root)
             git("commit", "--quiet", "--allow-empty", "-m", "The files at the start", cwd=root)
 
-    async def _merge(self, frame: Frame, name: str, outer: Workspace, number: int) -> None:
-        inner, notes = self._recorder.workspace_for(frame), frame.state.notes or {}
+    async def _merge(self, frame: Frame, notes: Json, outer: Workspace, number: int) -> None:
+        """`notes` are the isolated call's."""
+        inner = self._recorder.workspace_for(frame)
         written = [path for key, path in notes.items() if key.startswith(WRITTEN)]
-        find = partial(self._repository.changes_since, name, inner, written)
+        find = partial(self._repository.changes_since, inner.root.name, inner, written)
         changes, _ = await invoke(find)
         try:
             if unguarded := await invoke(partial(_unguarded, changes, written, inner, outer)):
@@ -111,6 +152,8 @@ class Worktrees:
 
     async def _remove_or_keep(self, frame: Frame, outer: Workspace, number: int) -> None:
         """A merged worktree stays if it has the only copy of a file."""
+        if f"{_UNMERGED}{number}" in (frame.state.notes or ()):
+            return
         root = (inner := self._recorder.workspace_for(frame)).root
         left_out = await invoke(partial(self._repository.left_out, inner)) if root.is_dir() else []
         if left := [path for path in left_out if _differs(root / path, outer.root / path)]:
@@ -123,10 +166,18 @@ class Worktrees:
             await invoke(partial(remove_worktree, root, self._repository))
 
 
+def _note_if_invalid(call: AgentCall, result: Json, number: int, root: Path) -> None:
+    if call.validator:
+        typed = with_type(Outcome("", "completed", result), call.target).result
+        if failure := call.validator(plain(typed)):
+            note = plain(failure) | {"worktree": str(root)}
+            frame_of(call.ctx).note(f"{INVALID_RESULT}{number}", note)
+
+
 def _worktree_number(frame: Frame) -> int:
     """After a merge, only a redo of one of its steps runs the call again, in a new worktree."""
     notes = frame.state.notes or {}
-    number = max(1, sum(name.startswith(WORKTREE) for name in notes))
+    number = latest_worktree(frame.state)
     has_result = f"{_RESULT}{number}" in notes
     return number + (has_result and notes[f"{WORKTREE}{number}"]["redone"] != _times_redone(frame))
 

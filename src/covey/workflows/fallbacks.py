@@ -4,13 +4,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, Self
 
-from covey.execution.protocols import Agent
-from covey.types.errors import CoveyError, Failure, Rejected, StepError
+from covey.execution.protocols import Agent, Validator
+from covey.types.errors import CoveyError, Rejected, StepError
 from covey.types.task import Task
-from covey.types.values import Json, as_text, clip
+from covey.types.values import Json, clip
 from covey.workflows.flow import SKIPPED, Flow, review_data
 from covey.workflows.spec import MANUAL_REVIEW
 from covey.workflows.step import name_of
+from covey.workflows.validation import Unmerged, validate, validator_of
 
 _TIMEOUTS = ("timeout", "call_timeout", "expired")
 _ORCHESTRATION_KINDS = ("config", "depth", "condition", "no_route", "consensus")
@@ -23,6 +24,8 @@ class StepFailure:
     error: CoveyError
     result: Json = SKIPPED
     """The result that failed validation, which a person may still accept."""
+    unmerged: Unmerged | None = None
+    """The changes that go with `result`. They are merged if a person accepts the result."""
     proceed: Callable[[], Awaitable[Json]] | None = None
     """Runs the step if a handoff rule blocked it and a person overrules the rule."""
     suffix: str = ""
@@ -36,25 +39,10 @@ class StepFailure:
 
     def to_json(self) -> Json:
         data = {"step": self.step, "kind": self.error.kind, "message": str(self.error)}
+        if self.unmerged:
+            data["worktree"] = self.unmerged.worktree
         result = self.error.partial if self.result is SKIPPED else self.result
         return data if result is None else data | {"result": result}
-
-
-def validation_failure(result: Json, threshold: float) -> Failure | None:
-    """The failure that a result reports itself, by a FAILED status or a low confidence."""
-    if not isinstance(result, dict):
-        return None
-    if isinstance(status := result.get("status"), str) and status.upper() == "FAILED":
-        return Failure("validation", f"its status is {status}")
-    confidence = result.get("confidence")
-    if confidence is None:
-        return None
-    if type(confidence) not in (int, float) or not 0 <= confidence <= 1:
-        problem = f"should be a number from 0 to 1, not {clip(as_text(confidence), 40)}"
-        return Failure("low_confidence", f"its confidence {problem}")
-    if confidence < threshold:
-        return Failure("low_confidence", f"its confidence of {confidence:g} is below {threshold:g}")
-    return None
 
 
 async def recover(flow: Flow, failure: StepFailure, task: Task) -> Json:
@@ -81,29 +69,37 @@ async def escalate(
 ) -> Json:
     """Try each of `levels` until one gives a valid result. Otherwise raise the last failure."""
     for level in levels:
+        validator = None if flow.is_person(level) else validator_of(flow.spec)
+        call = _call_substitute(level, "escalated", flow, failure, task, validator)
         try:
-            result = await _call_substitute(level, "escalated", flow, failure, task)
+            checked = await validate(flow.frame, call, validator)
         except Rejected:
             raise
         except StepError as error:
             failure = replace(failure, error=error)
             continue
-        problem = validation_failure(result, flow.spec.confidence_threshold)
-        if problem is None or flow.is_person(level):
-            return result
+        if (problem := checked.failure) is None:
+            return checked.result
         invalid_result = CoveyError(f'"{name_of(level)}": {problem}', kind=problem.kind)
-        failure = replace(failure, error=invalid_result, result=result)
+        failure = replace(
+            failure, error=invalid_result, result=checked.result, unmerged=checked.unmerged
+        )
     raise failure.error
 
 
 async def _call_substitute(
-    agent: Agent | str, action: str, flow: Flow, failure: StepFailure, task: Task
+    agent: Agent | str,
+    action: str,
+    flow: Flow,
+    failure: StepFailure,
+    task: Task,
+    validator: Validator | None = None,
 ) -> Json:
     name, reason = f"{failure.step}.{name_of(agent)}{failure.suffix}", str(failure.error)
     if not flow.is_person(agent):
         flow.detour(failure.step, action, reason, name_of(agent))
         context = {**task.context, "failure": failure.to_json()}
-        return await flow.call(agent, name, replace(task, context=context))
+        return await flow.call(agent, name, replace(task, context=context), validator=validator)
     flow.detour(failure.step, MANUAL_REVIEW, reason)
     answer = await flow.ctx.approve(
         f'"{failure.step}" needs a review: {clip(reason, 300)}. Go on?',
@@ -113,4 +109,8 @@ async def _call_substitute(
     )
     if answer.data is not None:
         return answer.data
-    return await failure.proceed() if failure.proceed else failure.result
+    if failure.proceed:
+        return await failure.proceed()
+    if failure.unmerged:
+        await flow.frame.run.services.merge_accepted(flow.ctx, failure.unmerged.step)
+    return failure.result

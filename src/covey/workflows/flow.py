@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, Final
 
 from covey.execution.context import Context, call_target, frame_of
-from covey.execution.protocols import Agent, Isolation
+from covey.execution.protocols import Agent, Isolation, Validator
 from covey.execution.scope import ALL_INPUTS, Inputs
 from covey.execution.tool import Arguments, Group
 from covey.types.errors import Rejected, StepError
@@ -97,6 +97,7 @@ class Flow:
         undo: str | None = None,
         for_user: bool = False,
         isolation: Isolation | None = None,
+        validator: Validator | None = None,
     ) -> Json:
         """Call an agent under the retry policy, and return its result as JSON."""
         if self.is_person(agent):
@@ -105,7 +106,7 @@ class Flow:
             data = await agent.wait(self.ctx, name, task.input)
             return data if agent.key == "wait_for" else SKIPPED
         self.frame.scope = replace(
-            self.frame.scope, shared_task=self.task, inputs=self._inputs(task)
+            self.frame.scope, shared_task=self.task, inputs=self._inputs(task), validator=validator
         )
         self.split_after = None
         outcome = await self.ctx.call(

@@ -7,9 +7,10 @@ from itertools import count
 from covey.types.errors import CoveyError, Failure, Rejected, StepError
 from covey.types.task import Task
 from covey.types.values import Json
-from covey.workflows.fallbacks import StepFailure, recover, validation_failure
+from covey.workflows.fallbacks import StepFailure, recover
 from covey.workflows.flow import SKIPPED, Flow
 from covey.workflows.step import Step, is_wait
+from covey.workflows.validation import validate, validator_of
 
 
 async def hand_over(flow: Flow, step: Step, name: str, task: Task) -> Json:
@@ -36,19 +37,23 @@ async def hand_over(flow: Flow, step: Step, name: str, task: Task) -> Json:
 async def _call_and_validate(flow: Flow, step: Step, name: str, task: Task) -> Json:
     """Call the step's agent. While its result fails validation, call it again with the reason."""
     spec, attempt_task = flow.spec, task
+    is_agent = not (flow.is_person(step.agent) or is_wait(step.agent))
+    validator = validator_of(spec) if is_agent and spec.validates_results() else None
     for round in count(1):
         # A retry after a failed validation is a new step, because the previous step completed.
         key = name if round == 1 else f"{name}.round-{round}"
+        call = flow.call(
+            step.agent,
+            key,
+            attempt_task,
+            timeout=step.timeout,
+            undo=step.undo,
+            for_user=spec.returns_result_of(step),
+            isolation=step.isolation,
+            validator=validator,
+        )
         try:
-            result = await flow.call(
-                step.agent,
-                key,
-                attempt_task,
-                timeout=step.timeout,
-                undo=step.undo,
-                for_user=spec.returns_result_of(step),
-                isolation=step.isolation,
-            )
+            checked = await validate(flow.frame, call, validator)
         except Rejected as rejection:
             flow.keep(name, SKIPPED if rejection.partial is None else rejection.partial)
             raise
@@ -57,16 +62,17 @@ async def _call_and_validate(flow: Flow, step: Step, name: str, task: Task) -> J
             if is_wait(step.agent):  # A substitute needs the workflow's input, not the timeout.
                 task = replace(task, input=flow.extras.get("item", flow.task.input))
             break
-        if flow.is_person(step.agent) or is_wait(step.agent) or not spec.validates_results():
-            return result
-        if (problem := validation_failure(result, spec.confidence_threshold)) is None:
+        result = checked.result
+        if (problem := checked.failure) is None:
             return result
         if not _should_retry(flow, name, problem, round):
             invalid_result = CoveyError(f'"{name}": {problem}', kind=problem.kind)
-            failure = StepFailure(name, "agent_error", invalid_result, result)
+            failure = StepFailure(name, "agent_error", invalid_result, result, checked.unmerged)
             break
         flow.detour(key, "retried", problem.message)
         feedback = f"Your last result, {name}, was not accepted: {problem}. Try again."
+        if checked.unmerged:
+            feedback += " The files have none of your earlier changes."
         prompt = f"{task.prompt}\n\n{feedback}".lstrip()
         attempt_task = replace(task, prompt=prompt, context={**task.context, name: result})
     return await recover(flow, failure, task)

@@ -7,17 +7,18 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from covey.execution.context import Context
-from covey.execution.protocols import Agent
+from covey.execution.protocols import Agent, Validator
 from covey.types.errors import CoveyError, Failure, Rejected
 from covey.types.outcome import Outcome, status_of
 from covey.types.schema import Options
 from covey.types.task import Task
 from covey.types.values import Json, digest, plain
-from covey.workflows.fallbacks import StepFailure, escalate, validation_failure
+from covey.workflows.fallbacks import StepFailure, escalate
 from covey.workflows.flow import SKIPPED, Flow
 from covey.workflows.running import run_step
 from covey.workflows.spec import Position, Spec
 from covey.workflows.step import AgentRef, Step, name_of
+from covey.workflows.validation import Validated, validator_of
 from covey.workflows.workflow import Workflow
 
 SUPERVISOR = "supervisor"
@@ -102,19 +103,25 @@ class _Roles:
     def team_of(self, agent: str) -> Mapping[str, Agent | str] | None:
         return self._teams.get(agent)
 
+    @property
+    def validator(self) -> Validator | None:
+        return validator_of(self._spec) if self._spec.validates_results() else None
+
     async def review(self, ctx: Context, agent: str, task: Task, outcome: Outcome) -> Outcome:
         spec = self._spec
-        if outcome.status == "rejected" or not spec.validates_results():
+        if outcome.status == "rejected" or not self.validator:
             return outcome
         result = plain(outcome.result)
-        failure = outcome.error or validation_failure(result, spec.confidence_threshold)
+        failure = outcome.error or self.validator(result)
         if failure is None:
             return outcome
         flow = Flow(spec, task, ctx)
+        invalid = Validated.of_failed_call(flow.frame, outcome.step)
         error = CoveyError(failure.message, kind=failure.kind, partial=result)
         step_failure = replace(
             StepFailure.of(agent, error),
-            result=SKIPPED if outcome.error else result,
+            result=SKIPPED if outcome.error and not invalid else result,
+            unmerged=invalid.unmerged if invalid else None,
             suffix=f"-{digest([task.to_json(), failure.message, result], 4)}",
         )
         try:

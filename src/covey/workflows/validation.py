@@ -1,0 +1,69 @@
+"""`handoff_validation`: a result that reports a failure or a low confidence is not accepted."""
+
+from collections.abc import Awaitable
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+from covey.execution.frame import Frame
+from covey.execution.protocols import Validator
+from covey.execution.undo import invalid_result_note
+from covey.types.errors import Failure, StepError
+from covey.types.values import Json, as_text, clip, plain
+from covey.workflows.spec import Spec
+
+
+@dataclass(frozen=True, slots=True)
+class Unmerged:
+    """An isolated call whose result failed validation, so that its worktree was not merged."""
+
+    step: str
+    worktree: str
+
+
+@dataclass(frozen=True, slots=True)
+class Validated:
+    result: Json
+    failure: Failure | None = None
+    unmerged: Unmerged | None = None
+
+    @classmethod
+    def of_failed_call(cls, caller: Frame, step: str | None) -> Self | None:
+        """An isolated call validates its result before the merge, and fails if that is invalid."""
+        if not (step and (note := invalid_result_note(state := caller.run.state.step(step)))):
+            return None
+        failure = Failure(note["kind"], note["message"])
+        return cls(plain(state.value), failure, Unmerged(step, note["worktree"]))
+
+
+def validator_of(spec: Spec) -> Validator:
+    return partial(_failure_of, threshold=spec.confidence_threshold)
+
+
+async def validate(caller: Frame, call: Awaitable[Json], validator: Validator | None) -> Validated:
+    """`call` must have been given the same validator."""
+    try:
+        result = await call
+    except StepError as error:
+        if not (invalid := Validated.of_failed_call(caller, error.step)):
+            raise
+        caller.handled(error)
+        return invalid
+    return Validated(result, validator(result) if validator else None)
+
+
+def _failure_of(result: Json, threshold: float) -> Failure | None:
+    """The failure that a result reports itself, by a FAILED status or a low confidence."""
+    if not isinstance(result, dict):
+        return None
+    if isinstance(status := result.get("status"), str) and status.upper() == "FAILED":
+        return Failure("validation", f"its status is {status}")
+    confidence = result.get("confidence")
+    if confidence is None:
+        return None
+    if type(confidence) not in (int, float) or not 0 <= confidence <= 1:
+        problem = f"should be a number from 0 to 1, not {clip(as_text(confidence), 40)}"
+        return Failure("low_confidence", f"its confidence {problem}")
+    if confidence < threshold:
+        return Failure("low_confidence", f"its confidence of {confidence:g} is below {threshold:g}")
+    return None

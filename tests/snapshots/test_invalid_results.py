@@ -6,7 +6,7 @@ import pytest
 from pydantic import BaseModel
 
 import covey
-from covey.testing import ScriptedModel, call
+from covey.testing import ScriptedModel, assert_durable, call
 from tests.snapshots.conftest import LINES, edit
 
 pytestmark = pytest.mark.slow
@@ -116,6 +116,32 @@ async def test_a_conflict_after_the_acceptance_can_be_resolved(runtime, tree, fa
     tree.write("a.txt", LINES)
     assert (await runtime.resume(waiting.run)).result == FAILED
     assert tree.read("a.txt") == with_line("fixer 1")
+
+
+@pytest.mark.parametrize("has_conflict", [False, True])
+async def test_a_replay_and_a_crash_test_agree_and_merge_nothing(runtime, tree, has_conflict):
+    waiting = await runtime.run(validating(editor("fixer", FAILED)[0], fallback="manual_review"))
+    tree.write("a.txt", with_line("mine") if has_conflict else LINES)
+    await runtime.approve(waiting.approvals[0].id)
+    tree.write("a.txt", LINES)
+    before = tree.state()
+
+    assert (await runtime.replay(waiting.run)).differences == []
+    assert (await assert_durable(runtime, waiting.run)).notes == []
+    assert tree.state() == before
+
+
+async def test_a_replay_notices_that_the_result_would_now_be_merged(tree):
+    def runtime_with(threshold):
+        fixer, _ = editor("fixer", UNSURE)
+        keys = {"confidence_threshold": threshold, "retry_policy": {"max_attempts": 1}}
+        return covey.Runtime([validating(fixer, **keys)], folder=tree.root, yes=True)
+
+    async with runtime_with(0.7) as runtime:
+        run = (await runtime.run("flow")).run
+    async with runtime_with(0.1) as runtime:
+        (difference,) = (await runtime.replay(run)).differences
+    assert difference.startswith("flow: the result changed")
 
 
 async def test_the_last_escalation_is_what_a_person_accepts(runtime, tree):

@@ -238,3 +238,4 @@ async def test_after_a_conflict_the_same_edit_can_be_made_again(runtime, tree):
     tree.write("a.txt", LINES.replace("line 3\n", "three\n"))
     assert (await finish(runtime, run)).status == "completed"
     assert "two\nthree\n" in tree.read("a.txt")
+    assert (await runtime.replay(run)).differences == []

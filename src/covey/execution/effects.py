@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from covey.execution.undo import has_worktree
+from covey.execution.worktrees import has_worktree
 from covey.types.effects import Effect
 from covey.types.values import Json, digest
 

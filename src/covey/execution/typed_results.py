@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
+from covey.execution.calls import AgentCall
 from covey.execution.protocols import Agent, traits_of
+from covey.types.errors import Failure
 from covey.types.outcome import Outcome
-from covey.types.values import displayed
+from covey.types.values import Json, displayed, plain
 
 
 def with_type(outcome: Outcome, agent: Agent) -> Outcome:
@@ -13,6 +15,13 @@ def with_type(outcome: Outcome, agent: Agent) -> Outcome:
     if typed is None or outcome.status != "completed":
         return outcome
     return replace(outcome, result=typed(outcome.result))
+
+
+def validation_failure(call: AgentCall, result: Json) -> Failure | None:
+    """Why the calling workflow will not accept the result, which it reads as the declared type."""
+    if call.validator is None:
+        return None
+    return call.validator(plain(with_type(Outcome("", "completed", result), call.target).result))
 
 
 def with_validated_json(outcome: Outcome, agent: Agent | None) -> Outcome:

@@ -26,29 +26,10 @@ BEFORE_FILES = "files-before-"
 """Followed by the same number, the note of where the files' earlier state is kept meanwhile."""
 TAINTS_REMOVED = "taints-removed"
 """A write's note of the taints of the text that it replaced, which an undo brings back."""
-WORKTREE = "worktree-made-"
-IN_WORKTREE = "in-worktree"
-INVALID_RESULT = "worktree-invalid-"
-"""Followed by a worktree's number, the note of why validation kept it from being merged."""
 FILES_TO_RESTORE = "files-to-restore"
 """A fork's note of the changes to take back before it begins."""
 ON_FAILURE = "on_failure"
 """The name of the note on an agent whose failure undoes the run."""
-
-
-def has_worktree(step: "StepState") -> bool:
-    """Whether the step is an isolated call for which a worktree has been made."""
-    return f"{WORKTREE}1" in (step.notes or ())
-
-
-def latest_worktree(step: "StepState") -> int:
-    """The number of an isolated call's latest worktree, counted from 1."""
-    return max(1, sum(name.startswith(WORKTREE) for name in step.notes or ()))
-
-
-def invalid_result_note(step: "StepState") -> Json:
-    """The failure's `kind` and `message`, and the `worktree`, if the result failed validation."""
-    return (step.notes or {}).get(f"{INVALID_RESULT}{latest_worktree(step)}")
 
 
 def file_notes(step: "StepState") -> list[Json]:

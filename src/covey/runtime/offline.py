@@ -7,18 +7,20 @@ import asyncio
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from covey.execution.calls import Call, ModelCall, Proceed, is_leaf
+from covey.execution.calls import AgentCall, Call, ModelCall, Proceed, is_leaf
 from covey.execution.context import call_agent
 from covey.execution.execution import Execution
 from covey.execution.protocols import Listener, Model, ModelLike
 from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
+from covey.execution.typed_results import validation_failure
 from covey.execution.waits import Approver
+from covey.execution.worktrees import INVALID_RESULT, RESULT, latest_note, latest_worktree
 from covey.runtime.manager import RunManager
 from covey.runtime.services import RuntimeServices
 from covey.runtime.tool_lookup import ToolLookup
 from covey.types import events as ev
-from covey.types.errors import ConfigError
+from covey.types.errors import ConfigError, CoveyError
 from covey.types.messages import Reply, Request
 from covey.types.outcome import Answer, Outcome
 from covey.types.task import Task
@@ -101,6 +103,16 @@ def is_answered_from_record(call: Call, past: StepState) -> bool:
     timed_out = past.error is not None and past.error.kind == "timeout"
     refused = past.error is not None and not past.children and call.action == "tool"
     return is_leaf(call) or timed_out or refused or bool(past.adopted) or call.action == "step"
+
+
+def fail_if_unmerged(call: Call, past: StepState, result: Json) -> None:
+    """No worktree is merged offline, so an isolated call that was not merged fails as it did."""
+    if not (past.error and isinstance(call, AgentCall)):
+        return
+    has_same_result = (f"{RESULT}{latest_worktree(past)}", result) in (past.notes or {}).items()
+    is_valid_now = latest_note(past, INVALID_RESULT) and not validation_failure(call, result)
+    if has_same_result and not is_valid_now:
+        raise CoveyError(past.error.message, kind=past.error.kind, partial=past.value)
 
 
 def recorded_value(call: Call, past: StepState) -> Any:

@@ -36,6 +36,7 @@ from covey.runtime.manager import RunManager
 from covey.runtime.offline import (
     NullWriter,
     execute,
+    fail_if_unmerged,
     is_answered_from_record,
     offline_execution,
     offline_services,
@@ -95,7 +96,7 @@ async def _execute(manager: RunManager, replayer: "_Replayer", deps: Any) -> Out
         started.origin = replace(started.origin, definitions={})
     services = offline_services(manager)
     services.agent(started.agent)
-    chain = compose([replayer, record, hooks(services.config.middleware)], perform)
+    chain = compose([replayer, record, replayer.merge, hooks(services.config.middleware)], perform)
     run = offline_execution(services, RunState([started]), NullWriter(), chain, deps)
     return await execute(run, recorded.root.input if recorded.root else started.task)
 
@@ -157,6 +158,12 @@ class _Replayer:
         finally:
             if past.finished and not frame.run.ending:
                 await in_recorded_order(frame, past)
+
+    async def merge(self, call: Call, proceed: Proceed) -> Any:
+        """The middleware in the place of `Worktrees`."""
+        result = await proceed(call)
+        fail_if_unmerged(call, self.recorded.step(frame_of(call.ctx).key), result)
+        return result
 
     async def _compare_hooks(self, call: Call, past: StepState) -> None:
         if self._middleware is not None and (

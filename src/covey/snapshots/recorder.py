@@ -17,7 +17,8 @@ from covey.execution.frame import Frame
 from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
 from covey.execution.threads import invoke
-from covey.execution.undo import BEFORE_FILES, FILES, IN_WORKTREE, file_notes, pending_snapshot
+from covey.execution.undo import BEFORE_FILES, FILES, file_notes, pending_snapshot
+from covey.execution.worktrees import IN_WORKTREE
 from covey.guard.taint.files import stored_name
 from covey.guard.workspace import Workspace
 from covey.journal.store import Store

@@ -10,18 +10,19 @@ from pathlib import Path
 from typing import Any
 
 from covey.execution.calls import AgentCall, Call, Proceed
-from covey.execution.context import Context, call_target, frame_of
+from covey.execution.context import Context, call_from_code, frame_of
 from covey.execution.frame import Frame
 from covey.execution.protocols import traits_of
 from covey.execution.step_state import StepState
 from covey.execution.threads import invoke
-from covey.execution.tool import Arguments, Group
-from covey.execution.typed_results import with_type
-from covey.execution.undo import (
+from covey.execution.tool import Arguments, FunctionStep
+from covey.execution.typed_results import validation_failure
+from covey.execution.worktrees import (
     INVALID_RESULT,
+    RESULT,
     WORKTREE,
     has_worktree,
-    invalid_result_note,
+    latest_note,
     latest_worktree,
 )
 from covey.guard.workspace import Workspace
@@ -33,11 +34,11 @@ from covey.snapshots.recorder import WRITTEN, FileRecorder, note_written, snapsh
 from covey.snapshots.repository import Repository
 from covey.snapshots.versions import Change
 from covey.types.errors import Conflict, CoveyError
-from covey.types.outcome import Detour, Outcome
+from covey.types.outcome import Detour
 from covey.types.values import Json, digest, plain
 
 MAX_DIFF_SHOWN = 20_000
-_RESULT, _MERGED, _UNMERGED = "worktree-result-", "worktree-merged-", "worktree-unmerged-"
+_MERGED, _UNMERGED = "worktree-merged-", "worktree-unmerged-"
 
 
 def worktrees_in(project: Path) -> Path:
@@ -72,25 +73,26 @@ class Worktrees:
         notes, frame.scope = frame.state.notes or {}, replace(frame.scope, worktree=root)
         if f"{_MERGED}{number}" not in notes:
             self._require(root, frame.state)
-            if f"{_RESULT}{number}" not in notes:
+            if f"{RESULT}{number}" not in notes:
                 result = await proceed(call)
                 # First, so that no crash leaves an invalid result without its verdict.
-                _note_if_invalid(call, result, number, root)
-                frame.note(f"{_RESULT}{number}", result)
-            if invalid := invalid_result_note(frame.state):
+                if failure := validation_failure(call, result):
+                    verdict = plain(failure) | {"worktree": str(root)}
+                    frame.note(f"{INVALID_RESULT}{number}", verdict)
+                frame.note(f"{RESULT}{number}", result)
+            if invalid := latest_note(frame.state, INVALID_RESULT):
                 raise CoveyError(
                     f"{invalid['message']}, so its changes stay in {root} and were not merged",
                     kind=invalid["kind"],
-                    partial=notes[f"{_RESULT}{number}"],
+                    partial=notes[f"{RESULT}{number}"],
                 )
             await self._merge(frame, notes, outer, number)
         await self._remove_or_keep(frame, outer, number)
-        return plain(notes[f"{_RESULT}{number}"])
+        return plain(notes[f"{RESULT}{number}"])
 
     async def merge_accepted(self, ctx: Context, key: str) -> None:
         """Merge the worktree of the call `key`, whose invalid result a person has accepted."""
-        caller = frame_of(ctx)
-        call = caller.run.state.step(key)
+        call = frame_of(ctx).run.state.step(key)
         notes, number = call.notes or {}, latest_worktree(call)
 
         async def merge(_: Arguments, ctx: Context) -> None:
@@ -104,8 +106,9 @@ class Worktrees:
             await self._remove_or_keep(frame, outer, number)
 
         # The name differs for each worktree, so that the work of a redo is merged too.
-        name = f"merge-{digest(notes[f'{WORKTREE}{number}']['folder'], 4)}"
-        await call_target(caller.child(name), Group(name="merge", invoke=merge), {})
+        name = f"merge-{digest(latest_note(call, WORKTREE)['folder'], 4)}"
+        step = FunctionStep(name="merge", invoke=merge, on_interrupt="retry")
+        await call_from_code(ctx, step, {}, name)
 
     def _require(self, root: Path, call: StepState) -> None:
         if not (root.is_dir() and self._repository.has(root.name)):
@@ -145,7 +148,7 @@ class Worktrees:
             await self._recorder.apply(frame, outer.root, changes, f"{_MERGED}{number}")
         except Conflict as conflict:
             raise _merge_conflict(
-                conflict, changes, notes[f"{_RESULT}{number}"], inner.root
+                conflict, changes, notes[f"{RESULT}{number}"], inner.root
             ) from None
         if frame.parent and frame.parent.scope.worktree:
             note_written(frame.parent, (each.path for each in changes))
@@ -166,19 +169,11 @@ class Worktrees:
             await invoke(partial(remove_worktree, root, self._repository))
 
 
-def _note_if_invalid(call: AgentCall, result: Json, number: int, root: Path) -> None:
-    if call.validator:
-        typed = with_type(Outcome("", "completed", result), call.target).result
-        if failure := call.validator(plain(typed)):
-            note = plain(failure) | {"worktree": str(root)}
-            frame_of(call.ctx).note(f"{INVALID_RESULT}{number}", note)
-
-
 def _worktree_number(frame: Frame) -> int:
     """After a merge, only a redo of one of its steps runs the call again, in a new worktree."""
     notes = frame.state.notes or {}
     number = latest_worktree(frame.state)
-    has_result = f"{_RESULT}{number}" in notes
+    has_result = f"{RESULT}{number}" in notes
     return number + (has_result and notes[f"{WORKTREE}{number}"]["redone"] != _times_redone(frame))
 
 

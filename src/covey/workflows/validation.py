@@ -7,7 +7,7 @@ from typing import Self
 
 from covey.execution.frame import Frame
 from covey.execution.protocols import Validator
-from covey.execution.undo import invalid_result_note
+from covey.execution.worktrees import INVALID_RESULT, latest_note
 from covey.types.errors import Failure, StepError
 from covey.types.values import Json, as_text, clip, plain
 from covey.workflows.spec import Spec
@@ -30,10 +30,11 @@ class Validated:
     @classmethod
     def of_failed_call(cls, caller: Frame, step: str | None) -> Self | None:
         """An isolated call validates its result before the merge, and fails if that is invalid."""
-        if not (step and (note := invalid_result_note(state := caller.run.state.step(step)))):
+        state = caller.run.state.step(step or "")
+        if not (note := latest_note(state, INVALID_RESULT)):
             return None
         failure = Failure(note["kind"], note["message"])
-        return cls(plain(state.value), failure, Unmerged(step, note["worktree"]))
+        return cls(plain(state.value), failure, Unmerged(state.key, note["worktree"]))
 
 
 def validator_of(spec: Spec) -> Validator:

@@ -26,7 +26,7 @@ from covey.execution.step_state import StepState
 from covey.runtime.crashtest.findings import Finding, Kind, Line, await_stack
 from covey.runtime.crashtest.writes import WriteWatch, unwatched
 from covey.runtime.evaluation.recorded import STUB
-from covey.runtime.offline import is_answered_from_record, recorded_value
+from covey.runtime.offline import fail_if_unmerged, is_answered_from_record, recorded_value
 from covey.types import events as ev
 from covey.types.errors import CoveyError, Failure, StepError
 from covey.types.outcome import Answer
@@ -113,7 +113,9 @@ class Playback:
                 expected = frame.run.state.step(child.key.replace(past.key, frame.key, 1))
                 expected.action, expected.name = child.action, child.name
         try:
-            return await self._with_hooks(call, proceed, past)
+            result = await self._with_hooks(call, proceed, past)
+            fail_if_unmerged(call, past, result)
+            return result
         finally:
             if past.finished and not frame.run.ending:
                 await in_recorded_order(frame, past)

@@ -8,15 +8,14 @@ from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
 from covey.execution.undo import (
     FILES_TO_RESTORE,
-    IN_WORKTREE,
     ON_FAILURE,
     TAINTS_REMOVED,
     UNDO,
     UNDO_SUFFIX,
     file_notes,
-    has_worktree,
     pending_snapshot,
 )
+from covey.execution.worktrees import IN_WORKTREE, has_worktree
 from covey.journal.listing import Selection
 from covey.journal.store import Store
 from covey.types import events as ev

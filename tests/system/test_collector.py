@@ -33,6 +33,24 @@ async def test_the_threshold_is_raised_only_while_many_runs_are_in_flight(runtim
     assert gc.get_threshold()[0] == 700
 
 
+async def test_the_threshold_falls_although_one_run_goes_on(runtime):
+    burst_ended = asyncio.Event()
+
+    async def long(task):
+        await burst_ended.wait()
+        return gc.get_threshold()[0]
+
+    async def short(task):
+        pass
+
+    made = runtime(long, short)
+    running = asyncio.create_task(made.run("long"))
+    await asyncio.gather(*(made.run("short") for _ in range(60)))
+    burst_ended.set()
+
+    assert (await running).result == 700
+
+
 async def test_the_threshold_grows_with_the_runs_in_flight(runtime, monkeypatch):
     async def look(task):
         return gc.get_threshold()[0]

@@ -18,7 +18,7 @@ _STATUSES = {
     r"billing_error": 402,
     r"invalid|validation|bad_?request|not_found|policy|content_filter": 400,
 }
-# Not compiled here, since most processes never meet an error.
+# Compiled on first use, to speed up the import.
 _BILLING = (
     r"insufficient_quota|credit_balance_exhausted|billing_hard_limit|spend_limit_(reached|exceeded)"
     r"|usage_limit_exceeded|credit balance is too low|insufficient (balance|credits)"

@@ -48,7 +48,7 @@ ModelNames = Annotated[
 """A model, or a model and its fallbacks."""
 
 
-# With `model_construct`, a section that is left out builds no validator, which shortens a start.
+# With `model_construct`, Pydantic builds no schema for an omitted section, so startup is faster.
 class Settings(Options):
     model: ModelNames = Field(default_factory=list)
     """`provider/model`, or a list of that model and its fallbacks.

@@ -17,7 +17,7 @@ from covey.types.outcome import Outcome
 
 INBOX_POLL_SECONDS = 0.1
 MANY_RUNS = 50
-# A run in flight has about 500 objects, and the threshold must last until the load has doubled.
+# A run in flight has about 500 objects, and the runs may double before the threshold is set again.
 THRESHOLD_PER_RUN = 1000
 
 
@@ -32,7 +32,8 @@ class RunManager:
         self._on_capacity_change: Callable[[], object] = lambda: None
         self._inbox_poller: asyncio.Task[None] | None = None
         self._under_load = contextlib.ExitStack()
-        self._next_high_load = MANY_RUNS
+        self._threshold_load = 0
+        """The load for which the garbage collector's threshold was raised, or 0."""
         self.interruptions = 0
         self.watching: set[asyncio.Task[None]] = set()
         """The tasks of `Waker.watch`."""
@@ -55,10 +56,7 @@ class RunManager:
             if is_remote and services.config.detach and not isinstance(command, RunChild):
                 runner.interrupt()
             runner.task.add_done_callback(lambda _: self._forget(runners, runner))
-            if self.load >= self._next_high_load:
-                self._next_high_load *= 2
-                threshold = max(THRESHOLD, THRESHOLD_PER_RUN * self.load)
-                self._under_load.enter_context(fewer_collections(threshold))
+            self._adjust_collector()
         elif isinstance(command, Resume) and command.amendments and runner.command != command:
             raise Busy(f"run {command.id} is running. Keep or redo its steps once it has stopped.")
         if self.live and (self._inbox_poller is None or self._inbox_poller.done()):
@@ -152,9 +150,18 @@ class RunManager:
     def _forget(self, runners: dict[str, Runner], runner: Runner) -> None:
         if runners.get(runner.id) is runner:
             del runners[runner.id]
-        if not self.load:
-            self._under_load.close()
-            self._next_high_load = MANY_RUNS
+        self._adjust_collector()
+
+    def _adjust_collector(self) -> None:
+        """Set the threshold again once the load has doubled, or has fallen below a quarter."""
+        if self._threshold_load / 4 <= self.load < max(MANY_RUNS, 2 * self._threshold_load):
+            return
+        self._threshold_load = self.load if self.load >= MANY_RUNS else 0
+        with self._under_load:  # The old threshold ends only when the new one holds.
+            self._under_load = contextlib.ExitStack()
+            if self._threshold_load:
+                threshold = max(THRESHOLD, THRESHOLD_PER_RUN * self.load)
+                self._under_load.enter_context(fewer_collections(threshold))
 
 
 def _remote_run() -> type[Runner]:

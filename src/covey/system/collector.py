@@ -10,13 +10,14 @@ import gc
 import threading
 from collections.abc import Iterator
 
-# Both are numbers of new objects.
 THRESHOLD = 200_000
+"""How many new objects start a collection."""
 LARGE_IMPORT = 2000
+"""An import is large if it makes more objects than this."""
 
 _lock = threading.Lock()
 _wanted: list[int] = []
-"""The thresholds of the blocks that are open."""
+"""The thresholds of the active `with` blocks."""
 _programs_own = _last_set = 0
 
 
@@ -44,11 +45,11 @@ def _set_threshold() -> None:
 
 @contextlib.contextmanager
 def importing() -> Iterator[None]:
-    """A large import's objects go straight to the oldest generation, which saves scanning them."""
+    """After a large import, all objects go to the oldest generation, which saves scanning them."""
     with fewer_collections():
         before = gc.get_count()[0]
         yield
-        # These two calls move every object without a scan. They would undo the program's `freeze`.
+        # Not if the program has called `gc.freeze`, since `unfreeze` would undo that.
         if gc.get_count()[0] - before > LARGE_IMPORT and not gc.get_freeze_count():
             gc.freeze()
             gc.unfreeze()

@@ -26,6 +26,8 @@ from covey.types.values import digest
 E = TypeVar("E", bound=ev.Event)
 T = TypeVar("T")
 
+REOPENINGS_NOTE = "inherited-reopenings"
+"""In a fork: how often the original run's resumes had reopened the step."""
 _REVISION = re.compile(r"\.(round|revision)-\d+$")
 
 
@@ -349,6 +351,8 @@ class RunState:
             self.unread_steering = {
                 id: each for id, each in self.unread_steering.items() if id not in event.data
             }
+        elif event.name == REOPENINGS_NOTE:
+            step.reopenings = event.data
         elif event.name == HANDOFFS_NOTE and step is self.top:
             self.handoffs = dict(event.data)
         elif event.name.startswith(CITATIONS_NOTE):

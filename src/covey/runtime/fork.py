@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from covey.execution.context import PATCH
-from covey.execution.run_state import RunState
+from covey.execution.run_state import REOPENINGS_NOTE, RunState
 from covey.execution.step_state import StepState
 from covey.execution.undo import BEFORE_FILES, FILES, FILES_TO_RESTORE, UNDO, UNDO_SUFFIX
 from covey.reports.tree import find_step
@@ -146,6 +146,8 @@ def forked(
                 assert isinstance(event, ev.StepStarted)
                 copies.append(replace(event, digest="", definition=None))  # Matches any input.
     copies += _compensations(state, kept, now)
+    if any(each.reopenings for each in state.steps.values()):
+        copies += _reopenings(RunState([e for e in events if e.seq < start]), kept, now)
     prefix = f"{state.started.run}/"
     if unknown := [e for e in state.unknown_effects() if e.step.removeprefix(prefix) not in kept]:
         copies.append(ev.EffectsInherited(effects=tuple(unknown), at=now))
@@ -180,6 +182,13 @@ def _compensations(state: RunState, kept: Set[str], now: float) -> Iterator[ev.E
             compensations = dict.fromkeys((*step.compensations, *step.compensations_for(failed)))
             if left_out := tuple(key for key in compensations if key not in kept):
                 yield ev.CompensationsInherited(step=step.key, steps=left_out, at=now)
+
+
+def _reopenings(earlier: RunState, kept: Set[str], now: float) -> Iterator[ev.Event]:
+    """Each resume allows one more attempt, and the fork needs those to get past the kept steps."""
+    for step in earlier.top.walk():
+        if step.reopenings and step.key not in kept and any(e.key in kept for e in step.walk()):
+            yield ev.Noted(step=step.key, name=REOPENINGS_NOTE, data=step.reopenings, at=now)
 
 
 def _finished_before(step: StepState, seq: int) -> bool:

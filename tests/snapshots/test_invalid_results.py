@@ -1,7 +1,5 @@
 """The worktree of a call whose result fails a workflow's validation."""
 
-from pathlib import Path
-
 import pytest
 from pydantic import BaseModel
 
@@ -34,8 +32,8 @@ def editor(name, *results):
     return covey.agent(work, name=name), prompts
 
 
-def validating(agent, *later, **keys):
-    steps = [{"agent": agent, "isolation": "worktree"}, *later]
+def validating(agent, *later, undo=None, **keys):
+    steps = [{"agent": agent, "isolation": "worktree", "undo": undo}, *later]
     return covey.Sequential("flow", agents=steps, handoff_validation=True, **keys)
 
 
@@ -65,7 +63,7 @@ async def test_only_the_attempt_that_passes_is_merged(runtime, tree):
     fixer, prompts = editor("fixer", UNSURE, UNSURE, SURE)
     assert (await runtime.run(validating(fixer))).result == SURE
     assert tree.read("a.txt") == with_line("fixer 3")
-    assert prompts[1].endswith("Try again. The files have none of your earlier changes.")
+    assert prompts[1].endswith("so its changes were not merged. Try again.")
 
 
 async def test_a_fallback_starts_from_the_unchanged_files_and_can_see_the_work(runtime, tree):
@@ -76,7 +74,7 @@ async def test_a_fallback_starts_from_the_unchanged_files_and_can_see_the_work(r
 
     failure = (await runtime.run(validating(editor("fixer", FAILED)[0], fallback=senior))).result
     assert (tree.read("a.txt"), failure["result"]) == (with_line("senior"), FAILED)
-    assert tree.read(Path(failure["worktree"], "a.txt")) == with_line("fixer 1")
+    assert "-line 2\n+fixer 1\n" in failure["diff"]
 
 
 async def test_a_person_who_accepts_the_result_gets_its_changes_once(runtime, tree):
@@ -88,6 +86,7 @@ async def test_a_person_who_accepts_the_result_gets_its_changes_once(runtime, tr
     flow = validating(editor("fixer", FAILED)[0], later, fallback="manual_review")
     waiting = await runtime.run(flow)
     assert tree.state() == before
+    assert waiting.approvals[0].question.endswith("Merge the changes and go on?")
 
     await runtime.approve(waiting.approvals[0].id)
     assert (await runtime.signal(waiting.run, "go")).status == "completed"
@@ -142,6 +141,73 @@ async def test_a_replay_notices_that_the_result_would_now_be_merged(tree):
     async with runtime_with(0.1) as runtime:
         (difference,) = (await runtime.replay(run)).differences
     assert difference.startswith("flow: the result changed")
+
+
+@pytest.mark.parametrize("answer", ["approve", "reject"])
+async def test_the_steps_own_undo_gets_the_result_and_restores_no_files(tree, answer):
+    undone = []
+
+    @covey.agent
+    async def take_back(task: covey.Task):
+        undone.append(task.input)
+
+    flow = validating(editor("fixer", FAILED)[0], undo="take_back", fallback="manual_review")
+    async with covey.Runtime([take_back], folder=tree.root, yes=True) as runtime:
+        waiting = await runtime.run(flow)
+        await getattr(runtime, answer)(waiting.approvals[0].id)
+        before = tree.state()
+        assert (await runtime.undo(waiting.run)).status == "completed"
+    assert (undone, tree.state()) == ([FAILED], before)
+
+
+async def test_an_accepted_merge_inside_a_worktree_leaves_nothing_to_undo(runtime, tree):
+    inner = validating(editor("fixer", FAILED)[0], fallback="manual_review")
+    flow = covey.Sequential("outer", agents=[{"agent": inner, "isolation": "worktree"}])
+    waiting = await runtime.run(flow)
+    await runtime.approve(waiting.approvals[0].id)
+
+    assert [each["status"] for each in (await runtime.undo(waiting.run)).result] == ["undone"]
+    assert tree.read("a.txt") == LINES
+
+
+async def test_a_fork_can_accept_the_result_and_so_can_the_original_run(runtime, tree):
+    waiting = await runtime.run(validating(editor("fixer", FAILED)[0], fallback="manual_review"))
+    fork = await runtime.fork(waiting.run, "flow/fixer.manual_review")
+
+    for each in (fork, waiting):
+        assert (await runtime.approve(each.approvals[0].id)).result == FAILED
+        assert tree.read("a.txt") == with_line("fixer 1")
+    assert [*(tree.root / ".covey/worktrees").iterdir()] == []
+
+
+async def test_a_fork_gets_past_a_step_that_needed_a_resume(runtime, tree):
+    flow = validating(editor("fixer", FAILED, SURE)[0], covey.agent(lambda: "done", name="last"))
+    run = (await runtime.run(flow)).run
+    assert (await runtime.resume(run)).result == "done"
+
+    fork = await runtime.fork(run, "flow/last")
+    assert (fork.result, tree.read("a.txt")) == ("done", with_line("fixer 2"))
+    assert (await runtime.fork(fork.run, "flow/last")).result == "done"
+
+
+async def test_the_diff_takes_any_bytes_and_hides_secrets(tree):
+    @covey.agent
+    async def fixer(ctx: covey.Context):
+        await ctx.step("write", write, ctx.workspace)
+        return FAILED
+
+    def write(folder):
+        (folder / "latin.txt").write_bytes("café\n".encode("latin-1"))
+        (folder / "binary").write_bytes(bytes(range(256)))
+        (folder / "a.txt").write_text("s3cr3t-value-0123456789\n")
+
+    secrets = ["s3cr3t-value-0123456789"]
+    async with covey.Runtime(folder=tree.root, secrets=secrets) as runtime:
+        (asked,) = (await runtime.run(validating(fixer, fallback="manual_review"))).approvals
+        diff = asked.data["failure"]["diff"]
+        assert ("latin.txt" in diff, "-line 2" in diff, "s3cr3t" in diff) == (True, True, False)
+        await runtime.approve(asked.id)
+    assert (tree.root / "latin.txt").read_bytes() == "café\n".encode("latin-1")
 
 
 async def test_the_last_escalation_is_what_a_person_accepts(runtime, tree):

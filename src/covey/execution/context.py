@@ -223,8 +223,8 @@ class Context(Generic[DepsT]):
         hierarchy = frame.scope.hierarchy
         team = (hierarchy.team_of(frame.scope.agent) if hierarchy else None) or {}
         member = agent if isinstance(agent, str) else agent.name
-        scope = frame.scope  # Read now, since a call beside this one may replace it.
-        if scope.validator:
+        scope = frame.scope  # Read now, since a concurrent call may replace it.
+        if scope.validator:  # In a hierarchy, the agent's own later calls use this frame too.
             frame.scope = dataclasses.replace(scope, validator=None)
         child = await frame_for_call(frame, "agent", member, task.as_input, name, on_change)
         child.inputs = scope.inputs

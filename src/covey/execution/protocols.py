@@ -104,7 +104,7 @@ def traits_of(agent: Agent) -> Traits:
 
 
 Validator: TypeAlias = Callable[[Json], Failure | None]
-"""Gives the reason for which a workflow does not accept a result, if there is one."""
+"""A workflow's check of a result. Returns a `Failure` if the result is not valid."""
 
 
 class Hierarchy(Protocol):
@@ -115,7 +115,7 @@ class Hierarchy(Protocol):
 
     @property
     def validator(self) -> Validator | None:
-        """What `review` will require of a delegate's result."""
+        """The check that `review` applies to a delegate's result."""
 
     async def review(self, ctx: "Context", agent: str, task: Task, outcome: Outcome) -> Outcome:
         """Check a delegate's outcome, and return that outcome or a replacement."""
@@ -279,7 +279,7 @@ class Services(Protocol):
     async def earlier_passages(self, ids: Collection[str], ctx: "Context") -> list[Passage]:
         """Those of these passages that earlier turns of the run's conversation have retrieved."""
 
-    async def merge_accepted(self, ctx: "Context", step: str) -> None:
+    async def merge_accepted_worktree(self, ctx: "Context", call_key: str) -> None:
         """Merge, as a step of `ctx`, the worktree of a call whose result had failed validation."""
 
     def price(self, model: str) -> Price | None:

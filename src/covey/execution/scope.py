@@ -58,7 +58,7 @@ class Scope:
     inputs: Inputs = ALL_INPUTS
     """What the workflow's latest call has in its task."""
     validator: Validator | None = None
-    """How the workflow will validate the result of its next call, which removes this value."""
+    """A workflow's validator for the next `ctx.call` only, which clears this field."""
 
 
 def scope_of_agent(frame: "Frame", agent: Agent, budget: Budget | None, *, for_user: bool) -> Scope:

@@ -18,7 +18,7 @@ def with_type(outcome: Outcome, agent: Agent) -> Outcome:
 
 
 def validation_failure(call: AgentCall, result: Json) -> Failure | None:
-    """Why the calling workflow will not accept the result, which it reads as the declared type."""
+    """Convert the result to the agent's output type, and apply the calling workflow's validator."""
     if call.validator is None:
         return None
     return call.validator(plain(with_type(Outcome("", "completed", result), call.target).result))

@@ -1,4 +1,4 @@
-"""What an isolated call records about its worktrees. `covey.snapshots` makes and merges those."""
+"""What steps record about worktrees, which `covey.snapshots` makes and merges."""
 
 from typing import TYPE_CHECKING
 
@@ -8,22 +8,28 @@ if TYPE_CHECKING:
     from covey.execution.step_state import StepState
 
 IN_WORKTREE = "in-worktree"
-# A call's notes, each followed by the worktree's number. A redo gives a call another worktree.
-WORKTREE = "worktree-made-"
+"""The note on a step that changed files only in a worktree."""
+MERGE_OF = "merge-of"
+"""The note on a step that merges an accepted result's worktree: the isolated call's key."""
+
+# The prefixes of an isolated call's notes. The worktree's number follows, since a redo gives the
+# call another worktree.
+CREATED = "worktree-made-"
 RESULT = "worktree-result-"
-INVALID_RESULT = "worktree-invalid-"
-"""The `kind` and the `message` of the failed validation, and the `worktree`'s folder."""
+FAILED_VALIDATION = "worktree-invalid-"
+"""The failure's `kind` and `message`, and the `diff` of the changes that were not merged."""
 
 
 def has_worktree(step: "StepState") -> bool:
     """Whether the step is an isolated call for which a worktree has been made."""
-    return f"{WORKTREE}1" in (step.notes or ())
+    return f"{CREATED}1" in (step.notes or ())
 
 
-def latest_worktree(step: "StepState") -> int:
-    return max(1, sum(name.startswith(WORKTREE) for name in step.notes or ()))
+def latest_number(step: "StepState") -> int:
+    """The number of the call's latest worktree, or of its first if none has been made yet."""
+    return max(1, sum(name.startswith(CREATED) for name in step.notes or ()))
 
 
-def latest_note(step: "StepState", name: str) -> Json:
-    """The note of this name about the step's latest worktree."""
-    return (step.notes or {}).get(f"{name}{latest_worktree(step)}")
+def latest_note(step: "StepState", prefix: str) -> Json:
+    """The note with this prefix about the call's latest worktree, or None."""
+    return (step.notes or {}).get(f"{prefix}{latest_number(step)}")

@@ -15,7 +15,7 @@ from covey.execution.run_state import RunState
 from covey.execution.step_state import StepState
 from covey.execution.typed_results import validation_failure
 from covey.execution.waits import Approver
-from covey.execution.worktrees import INVALID_RESULT, RESULT, latest_note, latest_worktree
+from covey.execution.worktrees import FAILED_VALIDATION, RESULT, latest_note, latest_number
 from covey.runtime.manager import RunManager
 from covey.runtime.services import RuntimeServices
 from covey.runtime.tool_lookup import ToolLookup
@@ -106,11 +106,12 @@ def is_answered_from_record(call: Call, past: StepState) -> bool:
 
 
 def fail_if_unmerged(call: Call, past: StepState, result: Json) -> None:
-    """No worktree is merged offline, so an isolated call that was not merged fails as it did."""
+    """No worktree is merged offline, so raise a recorded validation error or conflict again."""
     if not (past.error and isinstance(call, AgentCall)):
         return
-    has_same_result = (f"{RESULT}{latest_worktree(past)}", result) in (past.notes or {}).items()
-    is_valid_now = latest_note(past, INVALID_RESULT) and not validation_failure(call, result)
+    notes, key = past.notes or {}, f"{RESULT}{latest_number(past)}"
+    has_same_result = key in notes and notes[key] == result
+    is_valid_now = latest_note(past, FAILED_VALIDATION) and not validation_failure(call, result)
     if has_same_result and not is_valid_now:
         raise CoveyError(past.error.message, kind=past.error.kind, partial=past.value)
 

@@ -96,7 +96,10 @@ async def _execute(manager: RunManager, replayer: "_Replayer", deps: Any) -> Out
         started.origin = replace(started.origin, definitions={})
     services = offline_services(manager)
     services.agent(started.agent)
-    chain = compose([replayer, record, replayer.merge, hooks(services.config.middleware)], perform)
+    chain = compose(
+        [replayer, record, replayer.repeat_merge_failure, hooks(services.config.middleware)],
+        perform,
+    )
     run = offline_execution(services, RunState([started]), NullWriter(), chain, deps)
     return await execute(run, recorded.root.input if recorded.root else started.task)
 
@@ -159,7 +162,7 @@ class _Replayer:
             if past.finished and not frame.run.ending:
                 await in_recorded_order(frame, past)
 
-    async def merge(self, call: Call, proceed: Proceed) -> Any:
+    async def repeat_merge_failure(self, call: Call, proceed: Proceed) -> Any:
         """The middleware in the place of `Worktrees`."""
         result = await proceed(call)
         fail_if_unmerged(call, self.recorded.step(frame_of(call.ctx).key), result)

@@ -140,8 +140,8 @@ class RuntimeServices:
         turns = await self.store.read(partial(earlier_turns, run=started.run))
         return [run for run, _ in reversed(turns)]
 
-    async def merge_accepted(self, ctx: Context, step: str) -> None:
-        await Worktrees(self.files).merge_accepted(ctx, step)
+    async def merge_accepted_worktree(self, ctx: Context, call_key: str) -> None:
+        await Worktrees(self.files).merge_accepted_worktree(ctx, call_key)
 
     def file_of(self, agent: str) -> str | None:
         source = self.registry.sources.get(agent)

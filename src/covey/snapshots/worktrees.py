@@ -18,12 +18,13 @@ from covey.execution.threads import invoke
 from covey.execution.tool import Arguments, FunctionStep
 from covey.execution.typed_results import validation_failure
 from covey.execution.worktrees import (
-    INVALID_RESULT,
+    CREATED,
+    FAILED_VALIDATION,
+    MERGE_OF,
     RESULT,
-    WORKTREE,
     has_worktree,
     latest_note,
-    latest_worktree,
+    latest_number,
 )
 from covey.guard.workspace import Workspace
 from covey.snapshots.diff import patch
@@ -64,25 +65,26 @@ class Worktrees:
         outer, number = self._recorder.workspace_for(frame), _worktree_number(frame)
         name = snapshot_name(frame.run.state, frame.state, number)
         root = self._folder.resolve() / name
-        if f"{WORKTREE}{number}" not in (frame.state.notes or ()):
+        if f"{CREATED}{number}" not in (frame.state.notes or ()):
             try:
                 await invoke(partial(self._create, name, outer, root))
             except (OSError, GitError) as error:
                 raise CoveyError(f'"{call.name}" cannot get a worktree: {error}') from None
-            frame.note(f"{WORKTREE}{number}", {"folder": name, "redone": _times_redone(frame)})
+            frame.note(f"{CREATED}{number}", {"folder": name, "redone": _times_redone(frame)})
         notes, frame.scope = frame.state.notes or {}, replace(frame.scope, worktree=root)
         if f"{_MERGED}{number}" not in notes:
-            self._require(root, frame.state)
+            self._require_worktree(root, frame.state, f"do that work again with --redo {frame.key}")
             if f"{RESULT}{number}" not in notes:
                 result = await proceed(call)
-                # First, so that no crash leaves an invalid result without its verdict.
+                # Record the failure before the result, or a resume could merge an invalid result.
                 if failure := validation_failure(call, result):
-                    verdict = plain(failure) | {"worktree": str(root)}
-                    frame.note(f"{INVALID_RESULT}{number}", verdict)
+                    changes = await self._changes(frame, notes)
+                    diff = frame.run.services.secrets.mask(patch(changes))[:MAX_DIFF_SHOWN]
+                    frame.note(f"{FAILED_VALIDATION}{number}", plain(failure) | {"diff": diff})
                 frame.note(f"{RESULT}{number}", result)
-            if invalid := latest_note(frame.state, INVALID_RESULT):
+            if invalid := latest_note(frame.state, FAILED_VALIDATION):
                 raise CoveyError(
-                    f"{invalid['message']}, so its changes stay in {root} and were not merged",
+                    f"{invalid['message']}, so this step did not merge its worktree, {root}",
                     kind=invalid["kind"],
                     partial=notes[f"{RESULT}{number}"],
                 )
@@ -90,31 +92,33 @@ class Worktrees:
         await self._remove_or_keep(frame, outer, number)
         return plain(notes[f"{RESULT}{number}"])
 
-    async def merge_accepted(self, ctx: Context, key: str) -> None:
-        """Merge the worktree of the call `key`, whose invalid result a person has accepted."""
-        call = frame_of(ctx).run.state.step(key)
-        notes, number = call.notes or {}, latest_worktree(call)
+    async def merge_accepted_worktree(self, ctx: Context, call_key: str) -> None:
+        """Merge, as a step of `ctx`, the worktree of a call whose result a person has accepted."""
+        run = frame_of(ctx).run.state
+        call = run.step(call_key)
+        number, name = latest_number(call), latest_note(call, CREATED)["folder"]
+        root = self._folder.resolve() / name
 
         async def merge(_: Arguments, ctx: Context) -> None:
             frame = frame_of(ctx)
+            frame.note(MERGE_OF, call_key)
             outer = self._recorder.workspace_for(frame)
-            root = self._folder.resolve() / snapshot_name(frame.run.state, call, number)
             frame.scope = replace(frame.scope, worktree=root)
             if f"{_MERGED}{number}" not in (frame.state.notes or ()):
-                self._require(root, call)
-                await self._merge(frame, notes, outer, number)
-            await self._remove_or_keep(frame, outer, number)
+                self._require_worktree(root, call, f"fork from {call_key} to do that work again")
+                await self._merge(frame, call.notes, outer, number)
+            if name == snapshot_name(run, call, number):  # A fork leaves the original run's.
+                await self._remove_or_keep(frame, outer, number)
 
-        # The name differs for each worktree, so that the work of a redo is merged too.
-        name = f"merge-{digest(latest_note(call, WORKTREE)['folder'], 4)}"
         step = FunctionStep(name="merge", invoke=merge, on_interrupt="retry")
-        await call_from_code(ctx, step, {}, name)
+        # The key differs for each worktree, so that the work of a redo is merged too.
+        await call_from_code(ctx, step, {}, f"merge-{call.name}-{digest(name, 4)}")
 
-    def _require(self, root: Path, call: StepState) -> None:
+    def _require_worktree(self, root: Path, call: StepState, remedy: str) -> None:
         if not (root.is_dir() and self._repository.has(root.name)):
             raise CoveyError(
                 f'the worktree of "{call.name}", or its snapshot, is missing: {root}. '
-                f"Resume the run where it began, or do that work again with --redo {call.key}"
+                f"Resume the run where it began, or {remedy}"
             )
 
     def _create(self, name: str, source: Workspace, root: Path) -> None:
@@ -136,19 +140,23 @@ class Worktrees:
             git("add", "--all", cwd=root)
             git("commit", "--quiet", "--allow-empty", "-m", "The files at the start", cwd=root)
 
-    async def _merge(self, frame: Frame, notes: Json, outer: Workspace, number: int) -> None:
-        """`notes` are the isolated call's."""
-        inner = self._recorder.workspace_for(frame)
-        written = [path for key, path in notes.items() if key.startswith(WRITTEN)]
+    async def _changes(self, frame: Frame, call_notes: Json) -> list[Change]:
+        inner, written = self._recorder.workspace_for(frame), _written(call_notes)
         find = partial(self._repository.changes_since, inner.root.name, inner, written)
-        changes, _ = await invoke(find)
+        changes: list[Change] = (await invoke(find))[0]
+        return changes
+
+    async def _merge(self, frame: Frame, call_notes: Json, outer: Workspace, number: int) -> None:
+        """`frame` is the isolated call, or the later step that merges its accepted result."""
+        inner, written = self._recorder.workspace_for(frame), _written(call_notes)
+        changes = await self._changes(frame, call_notes)
         try:
             if unguarded := await invoke(partial(_unguarded, changes, written, inner, outer)):
                 raise Conflict(listed(unguarded), partial={"files": unguarded})
             await self._recorder.apply(frame, outer.root, changes, f"{_MERGED}{number}")
         except Conflict as conflict:
             raise _merge_conflict(
-                conflict, changes, notes[f"{RESULT}{number}"], inner.root
+                conflict, changes, call_notes[f"{RESULT}{number}"], inner.root
             ) from None
         if frame.parent and frame.parent.scope.worktree:
             note_written(frame.parent, (each.path for each in changes))
@@ -169,12 +177,16 @@ class Worktrees:
             await invoke(partial(remove_worktree, root, self._repository))
 
 
+def _written(call_notes: Json) -> list[str]:
+    return [path for key, path in call_notes.items() if key.startswith(WRITTEN)]
+
+
 def _worktree_number(frame: Frame) -> int:
     """After a merge, only a redo of one of its steps runs the call again, in a new worktree."""
     notes = frame.state.notes or {}
-    number = latest_worktree(frame.state)
+    number = latest_number(frame.state)
     has_result = f"{RESULT}{number}" in notes
-    return number + (has_result and notes[f"{WORKTREE}{number}"]["redone"] != _times_redone(frame))
+    return number + (has_result and notes[f"{CREATED}{number}"]["redone"] != _times_redone(frame))
 
 
 def _times_redone(frame: Frame) -> int:

@@ -11,7 +11,7 @@ from covey.types.values import Json, clip
 from covey.workflows.flow import SKIPPED, Flow, review_data
 from covey.workflows.spec import MANUAL_REVIEW
 from covey.workflows.step import name_of
-from covey.workflows.validation import Unmerged, validate, validator_of
+from covey.workflows.validation import UnmergedChanges, validate, validator_of
 
 _TIMEOUTS = ("timeout", "call_timeout", "expired")
 _ORCHESTRATION_KINDS = ("config", "depth", "condition", "no_route", "consensus")
@@ -24,7 +24,7 @@ class StepFailure:
     error: CoveyError
     result: Json = SKIPPED
     """The result that failed validation, which a person may still accept."""
-    unmerged: Unmerged | None = None
+    unmerged: UnmergedChanges | None = None
     """The changes that go with `result`. They are merged if a person accepts the result."""
     proceed: Callable[[], Awaitable[Json]] | None = None
     """Runs the step if a handoff rule blocked it and a person overrules the rule."""
@@ -40,7 +40,7 @@ class StepFailure:
     def to_json(self) -> Json:
         data = {"step": self.step, "kind": self.error.kind, "message": str(self.error)}
         if self.unmerged:
-            data["worktree"] = self.unmerged.worktree
+            data["diff"] = self.unmerged.diff
         result = self.error.partial if self.result is SKIPPED else self.result
         return data if result is None else data | {"result": result}
 
@@ -101,8 +101,9 @@ async def _call_substitute(
         context = {**task.context, "failure": failure.to_json()}
         return await flow.call(agent, name, replace(task, context=context), validator=validator)
     flow.detour(failure.step, MANUAL_REVIEW, reason)
+    offer = "Merge the changes and go on?" if failure.unmerged and not failure.proceed else "Go on?"
     answer = await flow.ctx.approve(
-        f'"{failure.step}" needs a review: {clip(reason, 300)}. Go on?',
+        f'"{failure.step}" needs a review: {clip(reason, 300)}. {offer}',
         data={"failure": failure.to_json()} | review_data(task, task.context),
         name=name,
         needs_person=True,
@@ -112,5 +113,5 @@ async def _call_substitute(
     if failure.proceed:
         return await failure.proceed()
     if failure.unmerged:
-        await flow.frame.run.services.merge_accepted(flow.ctx, failure.unmerged.step)
+        await flow.frame.run.services.merge_accepted_worktree(flow.ctx, failure.unmerged.call_key)
     return failure.result

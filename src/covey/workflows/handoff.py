@@ -40,7 +40,7 @@ async def _call_and_validate(flow: Flow, step: Step, name: str, task: Task) -> J
     is_agent = not (flow.is_person(step.agent) or is_wait(step.agent))
     validator = validator_of(spec) if is_agent and spec.validates_results() else None
     for round in count(1):
-        # A retry after a failed validation is a new step, because the previous step completed.
+        # A retry after a failed validation is a new step, because the previous step has its result.
         key = name if round == 1 else f"{name}.round-{round}"
         call = flow.call(
             step.agent,
@@ -71,8 +71,6 @@ async def _call_and_validate(flow: Flow, step: Step, name: str, task: Task) -> J
             break
         flow.detour(key, "retried", problem.message)
         feedback = f"Your last result, {name}, was not accepted: {problem}. Try again."
-        if checked.unmerged:
-            feedback += " The files have none of your earlier changes."
         prompt = f"{task.prompt}\n\n{feedback}".lstrip()
         attempt_task = replace(task, prompt=prompt, context={**task.context, name: result})
     return await recover(flow, failure, task)

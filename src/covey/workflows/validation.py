@@ -7,50 +7,52 @@ from typing import Self
 
 from covey.execution.frame import Frame
 from covey.execution.protocols import Validator
-from covey.execution.worktrees import INVALID_RESULT, latest_note
+from covey.execution.worktrees import FAILED_VALIDATION, latest_note
 from covey.types.errors import Failure, StepError
 from covey.types.values import Json, as_text, clip, plain
 from covey.workflows.spec import Spec
 
 
 @dataclass(frozen=True, slots=True)
-class Unmerged:
-    """An isolated call whose result failed validation, so that its worktree was not merged."""
+class UnmergedChanges:
+    """The changes of an isolated call whose result failed validation."""
 
-    step: str
-    worktree: str
+    call_key: str
+    diff: str
 
 
 @dataclass(frozen=True, slots=True)
-class Validated:
+class ValidationOutcome:
     result: Json
     failure: Failure | None = None
-    unmerged: Unmerged | None = None
+    unmerged: UnmergedChanges | None = None
 
     @classmethod
     def of_failed_call(cls, caller: Frame, step: str | None) -> Self | None:
-        """An isolated call validates its result before the merge, and fails if that is invalid."""
+        """The invalid result that made this isolated call fail, or None for any other call."""
         state = caller.run.state.step(step or "")
-        if not (note := latest_note(state, INVALID_RESULT)):
+        if not (note := latest_note(state, FAILED_VALIDATION)):
             return None
-        failure = Failure(note["kind"], note["message"])
-        return cls(plain(state.value), failure, Unmerged(state.key, note["worktree"]))
+        failure = Failure(note["kind"], f"{note['message']}, so its changes were not merged")
+        return cls(plain(state.value), failure, UnmergedChanges(state.key, note["diff"]))
 
 
 def validator_of(spec: Spec) -> Validator:
     return partial(_failure_of, threshold=spec.confidence_threshold)
 
 
-async def validate(caller: Frame, call: Awaitable[Json], validator: Validator | None) -> Validated:
-    """`call` must have been given the same validator."""
+async def validate(
+    caller: Frame, call: Awaitable[Json], validator: Validator | None
+) -> ValidationOutcome:
+    """Await `call` and validate its result. `call` must have been given the same validator."""
     try:
         result = await call
     except StepError as error:
-        if not (invalid := Validated.of_failed_call(caller, error.step)):
+        if not (invalid := ValidationOutcome.of_failed_call(caller, error.step)):
             raise
         caller.handled(error)
         return invalid
-    return Validated(result, validator(result) if validator else None)
+    return ValidationOutcome(result, validator(result) if validator else None)
 
 
 def _failure_of(result: Json, threshold: float) -> Failure | None:

@@ -15,7 +15,13 @@ from covey.execution.undo import (
     file_notes,
     pending_snapshot,
 )
-from covey.execution.worktrees import IN_WORKTREE, has_worktree
+from covey.execution.worktrees import (
+    FAILED_VALIDATION,
+    IN_WORKTREE,
+    MERGE_OF,
+    has_worktree,
+    latest_note,
+)
 from covey.journal.listing import Selection
 from covey.journal.store import Store
 from covey.types import events as ev
@@ -139,6 +145,8 @@ async def effects_from(store: Store, run: str, key: str) -> list[PlannedUndo]:
 def _steps_that_acted(state: RunState) -> Iterator[StepState]:
     for step in state.all_steps():
         is_covered = step.parent and any(map(_undo_covers_children, step.parent.lineage()))
+        if merged := (step.notes or {}).get(MERGE_OF):
+            is_covered = is_covered or _undo_covers_children(state.step(merged))
         has_effect = step.effect and step.effect.may_have_happened
         has_acted = (
             has_effect or step.adopted or _undo_covers_children(step) or _is_unfinished_agent(step)
@@ -173,7 +181,7 @@ def _files_of(step: StepState) -> dict[str, Json]:
 
 def _is_unfinished_agent(step: StepState) -> bool:
     """An agent with an undo did not complete, but may have done what only that undo takes back."""
-    if step.action != "agent" or step.status == "completed" or UNDO not in (step.notes or ()):
+    if step.action != "agent" or _has_result(step) or UNDO not in (step.notes or ()):
         return False
     if step.adopted or any(UNDO in (each.notes or ()) for each in step.walk()):
         return False
@@ -184,7 +192,12 @@ def _is_unfinished_agent(step: StepState) -> bool:
 def _undo_covers_children(step: StepState) -> bool:
     """The undo of a step that has completed takes the place of the undos of its own steps."""
     did_work = step.action == "agent" or step.effect is not None
-    return step.status == "completed" and did_work and UNDO in (step.notes or ())
+    return _has_result(step) and did_work and UNDO in (step.notes or ())
+
+
+def _has_result(step: StepState) -> bool:
+    """An isolated call whose result is not valid has failed, but its agent did all of its work."""
+    return step.status == "completed" or bool(latest_note(step, FAILED_VALIDATION))
 
 
 def _latest_seq(step: StepState) -> int:
@@ -198,9 +211,9 @@ def _planned(run: str, step: StepState) -> list[PlannedUndo]:
         is_unsure = files["unfinished"] or any(e.get("needs_review") for e in files["files"])
         status: UndoStatus = "in_doubt" if is_unsure else "planned"
         return [PlannedUndo(run, step.key, step.name, status, files, None, None)]
-    if not how and IN_WORKTREE in (step.notes or ()):
+    if not how and not {IN_WORKTREE, MERGE_OF}.isdisjoint(step.notes or ()):
         return []
-    in_doubt = step.effect.state == "unknown" if step.effect else step.status != "completed"
+    in_doubt = step.effect.state == "unknown" if step.effect else not _has_result(step)
     status = "no_undo" if not how else "in_doubt" if in_doubt else "planned"
     result = step.late_result[0] if step.late_result else step.value
     input = how.get("defaults", {}) | step.exact_input

@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from covey.execution.context import Context
+from covey.execution.context import Context, frame_of
 from covey.execution.protocols import Agent, Validator
 from covey.types.errors import CoveyError, Failure, Rejected
 from covey.types.outcome import Outcome, status_of
@@ -18,7 +18,7 @@ from covey.workflows.flow import SKIPPED, Flow
 from covey.workflows.running import run_step
 from covey.workflows.spec import Position, Spec
 from covey.workflows.step import AgentRef, Step, name_of
-from covey.workflows.validation import Validated, validator_of
+from covey.workflows.validation import ValidationOutcome, validator_of
 from covey.workflows.workflow import Workflow
 
 SUPERVISOR = "supervisor"
@@ -112,11 +112,11 @@ class _Roles:
         if outcome.status == "rejected" or not self.validator:
             return outcome
         result = plain(outcome.result)
-        failure = outcome.error or self.validator(result)
+        invalid = ValidationOutcome.of_failed_call(frame_of(ctx), outcome.step)
+        failure = invalid.failure if invalid else outcome.error or self.validator(result)
         if failure is None:
             return outcome
         flow = Flow(spec, task, ctx)
-        invalid = Validated.of_failed_call(flow.frame, outcome.step)
         error = CoveyError(failure.message, kind=failure.kind, partial=result)
         step_failure = replace(
             StepFailure.of(agent, error),

@@ -21,7 +21,8 @@ def validation_failure(call: AgentCall, result: Json) -> Failure | None:
     """Convert the result to the agent's output type, and apply the calling workflow's validator."""
     if call.validator is None:
         return None
-    return call.validator(plain(with_type(Outcome("", "completed", result), call.target).result))
+    typed = traits_of(call.target).typed
+    return call.validator(plain(typed(result) if typed else result))
 
 
 def with_validated_json(outcome: Outcome, agent: Agent | None) -> Outcome:

@@ -123,9 +123,8 @@ class FileRecorder:
                     await store_versions(frame, [version])
                     before = {"path": path, "version": version and version.name}
                 else:
-                    before = {
-                        "snapshot": (name := snapshot_name(frame.run.state, frame.state, number))
-                    }
+                    name = snapshot_name(frame.run.state, frame.state, number)
+                    before = {"snapshot": name}
                     await invoke(partial(self.repository.keep, name, workspace, with_log=True))
             except (OSError, GitError) as error:
                 self._warn(f"changes to files cannot be undone: {error}")

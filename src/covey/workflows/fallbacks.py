@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, Self
 
 from covey.execution.protocols import Agent, Validator
@@ -70,7 +71,7 @@ async def escalate(
     """Try each of `levels` until one gives a valid result. Otherwise raise the last failure."""
     for level in levels:
         validator = None if flow.is_person(level) else validator_of(flow.spec)
-        call = _call_substitute(level, "escalated", flow, failure, task, validator)
+        call = partial(_call_substitute, level, "escalated", flow, failure, task)
         try:
             checked = await validate(flow.frame, call, validator)
         except Rejected:

@@ -42,7 +42,8 @@ async def _call_and_validate(flow: Flow, step: Step, name: str, task: Task) -> J
     for round in count(1):
         # A retry after a failed validation is a new step, because the previous step has its result.
         key = name if round == 1 else f"{name}.round-{round}"
-        call = flow.call(
+        call = partial(
+            flow.call,
             step.agent,
             key,
             attempt_task,
@@ -50,7 +51,6 @@ async def _call_and_validate(flow: Flow, step: Step, name: str, task: Task) -> J
             undo=step.undo,
             for_user=spec.returns_result_of(step),
             isolation=step.isolation,
-            validator=validator,
         )
         try:
             checked = await validate(flow.frame, call, validator)

@@ -1,6 +1,6 @@
 """`handoff_validation`: a result that reports a failure or a low confidence is not accepted."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Self
@@ -42,11 +42,11 @@ def validator_of(spec: Spec) -> Validator:
 
 
 async def validate(
-    caller: Frame, call: Awaitable[Json], validator: Validator | None
+    caller: Frame, call: Callable[..., Awaitable[Json]], validator: Validator | None
 ) -> ValidationOutcome:
-    """Await `call` and validate its result. `call` must have been given the same validator."""
+    """Validate the result of `call`, which also gets `validator` to check before a merge."""
     try:
-        result = await call
+        result = await call(validator=validator)
     except StepError as error:
         if not (invalid := ValidationOutcome.of_failed_call(caller, error.step)):
             raise

@@ -108,12 +108,12 @@ class _Roles:
         return validator_of(self._spec) if self._spec.validates_results() else None
 
     async def review(self, ctx: Context, agent: str, task: Task, outcome: Outcome) -> Outcome:
-        spec = self._spec
-        if outcome.status == "rejected" or not self.validator:
+        spec, validator = self._spec, self.validator
+        if outcome.status == "rejected" or not validator:
             return outcome
         result = plain(outcome.result)
         invalid = ValidationOutcome.of_failed_call(frame_of(ctx), outcome.step)
-        failure = invalid.failure if invalid else outcome.error or self.validator(result)
+        failure = invalid.failure if invalid else outcome.error or validator(result)
         if failure is None:
             return outcome
         flow = Flow(spec, task, ctx)

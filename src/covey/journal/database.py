@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import threading
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -25,6 +26,7 @@ Item = TypeVar("Item")
 Mode = Literal["read", "write", "sync"]
 GroupWork = Callable[[Db, list[Item]], Sequence[T | CoveyError]]
 """Returns a result or an error for each item, in order."""
+REPORTS_PER_ITERATION = 64
 
 
 @dataclass(slots=True)
@@ -53,6 +55,7 @@ class ConnectionThread(ABC):
         self.journal = journal
         self._queue: SimpleQueue[Operation | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
+        self._reporter = _Reporter()
 
     @abstractmethod
     def read(self, operation: Operation) -> None: ...
@@ -94,11 +97,11 @@ class ConnectionThread(ABC):
             (reads if operation.mode == "read" else writes).append(operation)
         if writes:
             self.attempt(writes, self.write)
-            _schedule_reports(writes)
+            self._reporter.schedule(writes)
         if reads:
             for operation in reads:
                 self.attempt([operation], lambda operations: self.read(*operations))
-            _schedule_reports(reads)
+            self._reporter.schedule(reads)
         return batch[-1] is not None
 
     def attempt(self, operations: list[Operation], run: Callable[[list[Operation]], None]) -> None:
@@ -221,23 +224,44 @@ class Database(ABC):
         self._starting.release()
 
 
-def _schedule_reports(operations: list[Operation]) -> None:
-    by_loop: dict[asyncio.AbstractEventLoop, list[Operation]] = {}
-    for operation in operations:
-        by_loop.setdefault(operation.loop, []).append(operation)
-    for loop, finished in by_loop.items():
-        with contextlib.suppress(RuntimeError):  # The loop has closed.
-            loop.call_soon_threadsafe(_report, finished)
+class _Reporter:
+    """Calls `report` of finished operations on their event loops, in order and a few at a time.
 
+    If one commit woke a thousand runs at once, they would block the loop, and each would send its
+    next request only when all had prepared theirs. All would then wait for replies together, while
+    the processor had nothing to do.
+    """
 
-def _report(operations: list[Operation]) -> None:
-    rest = iter(operations)
-    try:
-        for operation in rest:
-            operation.report(operation)
-    except BaseException:  # Such as a subscriber's exit. The rest must still be reported.
-        operation.loop.call_soon(_report, list(rest))
-        raise
+    def __init__(self) -> None:
+        self._unreported: dict[asyncio.AbstractEventLoop, deque[Operation]] = {}
+
+    def schedule(self, operations: list[Operation]) -> None:
+        """Any thread may call this."""
+        by_loop: dict[asyncio.AbstractEventLoop, list[Operation]] = {}
+        for operation in operations:
+            by_loop.setdefault(operation.loop, []).append(operation)
+        for loop, finished in by_loop.items():
+            with contextlib.suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(self._add, loop, finished)
+
+    def _add(self, loop: asyncio.AbstractEventLoop, operations: list[Operation]) -> None:
+        if loop in self._unreported:
+            self._unreported[loop] += operations
+        else:
+            self._unreported[loop] = deque(operations)
+            self._report_some(loop)
+
+    def _report_some(self, loop: asyncio.AbstractEventLoop) -> None:
+        unreported = self._unreported[loop]
+        try:
+            for _ in range(min(len(unreported), REPORTS_PER_ITERATION)):
+                operation = unreported.popleft()
+                operation.report(operation)
+        finally:  # Also after a subscriber's exit, the rest must be reported.
+            if unreported:
+                loop.call_soon(self._report_some, loop)
+            else:
+                del self._unreported[loop]
 
 
 def _settle(future: "asyncio.Future[Any]", operation: Operation) -> None:

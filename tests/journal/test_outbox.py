@@ -1,9 +1,13 @@
 """Which queued runs a worker tells the scheduler of, should their submitter have died."""
 
+import asyncio
+
 import pytest
 
 from covey.journal.outbox import NOTIFY_SECONDS
+from covey.journal.writer import batch_of
 from covey.runtime.runtime import config_of
+from covey.types import events as ev
 
 pytestmark = pytest.mark.both_stores
 
@@ -30,3 +34,20 @@ async def test_a_notification_covers_only_the_runs_that_were_queued_before_it(ru
 
     clock.skip(NOTIFY_SECONDS)
     assert await store.outbox.overdue() == ["twice"]
+
+
+async def test_of_runs_that_are_created_together_only_those_with_a_taken_id_are_refused(runtime):
+    def create(id, prompt):
+        task = {"prompt": prompt}
+        started = ev.RunStarted(run=id, seq=1, at=1.0, agent="a", task=task, terms=ev.Terms())
+        return store.outbox.create(batch_of([started]), served=False, yes=False)
+
+    made, ids = runtime(), [f"row-{n}" for n in range(250)]
+    store = config_of(made).store
+    await create("row-120", "earlier")
+
+    are_new = await asyncio.gather(*(create(id, id) for id in [*ids, "row-249"]))
+
+    assert [position for position, is_new in enumerate(are_new) if not is_new] == [120, 250]
+    prompts = [(await store.verified_events(id))[0].task["prompt"] for id in ids]
+    assert prompts == [*ids[:120], "earlier", *ids[121:]]

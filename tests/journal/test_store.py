@@ -14,7 +14,7 @@ import covey
 from covey.journal import schema
 from covey.journal.sqlite import connection
 from covey.testing import ScriptedModel, call
-from tests.support import write_files
+from tests.support import until, write_files
 from tests.support.servers import sql, stored_in
 
 pytestmark = pytest.mark.both_stores
@@ -142,6 +142,31 @@ async def test_the_store_rejects_writes_from_an_earlier_owner(runtime, journal):
 
     assert (outcome.error.kind, effects) == ("journal", [])
     assert "has a new owner" in outcome.error.message
+
+
+async def test_runs_that_share_a_commit_are_each_checked_by_themselves(runtime, journal):
+    waiting, go_on = set(), asyncio.Event()
+
+    @covey.agent
+    async def one(task, ctx):
+        await ctx.step("first", lambda: None)
+        waiting.add(ctx.run)
+        await go_on.wait()
+        return await ctx.step("second", lambda: ctx.run) if task.input % 2 else ctx.run
+
+    made, ids = runtime(one), [f"run-{n}" for n in range(40)]
+    lost = {"run-20", "run-21"}  # The next write of one ends it, and the other's does not.
+    runs = asyncio.gather(*(made.run("one", input=n, id=id) for n, id in enumerate(ids)))
+    await until(lambda: len(waiting) == len(ids))
+    before = {id: len(await made.events(id)) for id in ids}
+    sql(journal, "UPDATE runs SET owner = 'new-1' WHERE id IN ('run-20', 'run-21')")
+    go_on.set()
+
+    outcomes = await runs
+
+    assert {each.run for each in outcomes if each.result != each.run} == lost
+    assert {id for id in ids if len(await made.events(id)) == before[id]} == lost
+    assert [(await made.verify(id)).problem for id in ids] == [None] * 40
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from covey.journal import appending, signed
-from covey.journal.appending import EventBatch
+from covey.journal.appending import EventBatch, NewRun
 from covey.journal.connection import Db
 from covey.journal.database import Database
 from covey.journal.inbox import CAN_CONTINUE
@@ -36,13 +36,12 @@ class Outbox:
         self._owners, self.clock = database.owners, database.clock
 
     async def create(self, batch: EventBatch, *, served: bool, yes: bool) -> bool:
-        """Create a run that is queued from the start. False if its id is taken."""
+        """Create a run that is queued from the start. False if its id is taken.
 
-        def work(db: Db) -> bool:
-            due = db.clock.now() + NOTIFY_SECONDS
-            return bool(appending.create(db, batch, None, served=served, queued=due, yes=yes))
-
-        return await self._database.submit(work, "write", run=batch.events[0].run)
+        The run must be in no conversation, since it is created together with other runs.
+        """
+        run = NewRun(batch, None, served, self.clock.now() + NOTIFY_SECONDS, yes)
+        return bool(await self._database.submit_together(appending.create, run, "write"))
 
     async def hand_over(self, run: str, token: str, *, yes: bool) -> None:
         """Release a run and queue it for the cluster. All its events must have been written."""

@@ -18,7 +18,7 @@ from covey.journal import (
     spend,
     texts,
 )
-from covey.journal.appending import EventBatch
+from covey.journal.appending import Append, EventBatch, NewRun
 from covey.journal.boards import OF_A_RUN, BoardRows, Change
 from covey.journal.codec import adapter
 from covey.journal.connection import Db
@@ -81,7 +81,7 @@ class Store:
 
         def work(db: Db, token: str) -> Lease | None:
             self._owners.enrol()
-            lease = appending.create(db, batch, token, served=self.is_watcher)
+            (lease,) = appending.create(db, [NewRun(batch, token, served=self.is_watcher)])
             if lease and board:
                 BoardRows(db, OF_A_RUN + started.run).restore(board)
             return lease
@@ -133,7 +133,7 @@ class Store:
     ) -> None:
         """Queue a batch after earlier batches. `report` is called when it commits or fails."""
         self.database.queue(
-            lambda db: appending.append(db, lease, batch),
+            Append(lease, batch),
             report,
             "sync" if sync else "write",
             run=lease.run,
@@ -158,10 +158,7 @@ class Store:
         """Write the last events and release the run, unless the inbox has something that
         this ending would leave unread.
         """
-
-        work = partial(
-            appending.end, lease=lease, batch=batch, status=status, has_cluster=self.has_cluster
-        )
+        work = Append(lease, batch, status, self.has_cluster)
         return await self.database.submit(work, "write", run=lease.run, alone=batch.reaches_others)
 
     def release(self, lease: Lease) -> None:

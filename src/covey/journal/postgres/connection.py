@@ -98,6 +98,22 @@ class Connection:
             for_all = query.replace(row[0], ", ".join([row[0]] * len(some)))
             self.execute(for_all, [*itertools.chain(*some)])
 
+    def update_each(self, query: str, rows: Sequence[Sequence[Any]]) -> set[int]:
+        """Like `executemany` for an UPDATE. Returns the positions of the rows that matched.
+
+        No value may be None, and no two of `rows` may match the same row of the table.
+        """
+        columns = itertools.count(2)
+        change, condition = re.sub(r"\?", lambda _: f"column{next(columns)}", query).split("WHERE")
+        marks = f"(?{', ?' * len(rows[0])})"
+        numbered = ((position, *row) for position, row in enumerate(rows))
+        matched: set[int] = set()
+        while some := list(itertools.islice(numbered, ROWS_AT_ONCE)):
+            given = f"(VALUES {', '.join([marks] * len(some))}) AS given"
+            for_all = f"{change} FROM {given} WHERE {condition} RETURNING column1"
+            matched.update(row[0] for row in self.execute(for_all, [*itertools.chain(*some)]))
+        return matched
+
     def at_commit(self, query: str, rows: Iterable[Sequence[Any]]) -> None:
         """The runs that share a transaction then share one statement."""
         self._deferred[query] += rows

@@ -6,7 +6,7 @@ import math
 import secrets
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import TypeVar
 
 import psycopg
 
+from covey.journal.appending import Append, RowUpdate
 from covey.journal.database import ConnectionThread, Database, Mode, Operation
 from covey.journal.keyring import EncryptionSettings, Keyring
 from covey.journal.postgres.address import Address
@@ -109,6 +110,23 @@ def cause_of(error: Exception, *addresses: Address) -> str:
     return cause
 
 
+def _update_rows_together(db: Connection, operations: list[Operation]) -> None:
+    """Saves a round trip for each run whose first operation in this transaction is an `Append`."""
+    by_query: defaultdict[str, list[tuple[Append, RowUpdate]]] = defaultdict(list)
+    earlier: set[str | None] = set()
+    for operation in operations:
+        if isinstance(append := operation.work, Append):
+            append.applied = None  # An earlier attempt may have been rolled back.
+            with contextlib.suppress(JournalError):  # The operation raises that again by itself.
+                if operation.run not in earlier and (update := append.usual_update(db)):
+                    by_query[update.query].append((append, update))
+        earlier.add(operation.run)
+    for query, alike in by_query.items():
+        for position in db.update_each(query, [update.values for _, update in alike]):
+            append, update = alike[position]
+            append.applied = update
+
+
 class _PostgresThread(ConnectionThread):
     def __init__(self, server: Server) -> None:
         super().__init__(server.address.shown)
@@ -165,8 +183,10 @@ class _PostgresThread(ConnectionThread):
                 " SET number = excluded.number, at = now() WHERE commits.number < excluded.number",
                 (self._writer, self._commits),
             ).rowcount
-            for operation in operations if is_new else ():
-                operation.write(db)
+            if is_new:
+                _update_rows_together(db, operations)
+                for operation in operations:
+                    operation.write(db)
 
     def _with_retries(self, work: Callable[[Connection], T]) -> T:
         while True:

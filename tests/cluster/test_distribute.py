@@ -7,6 +7,7 @@ from collections import Counter
 import pytest
 
 import covey
+from covey.runtime.remote.cluster import MANY_CHILDREN
 from covey.runtime.runner import Runner
 from covey.testing import ScriptedModel
 from tests.support import until
@@ -61,6 +62,23 @@ async def test_a_batch_reaches_every_worker_in_chunks(cluster, temporal):
     theirs = await Client.connect(temporal.url.removeprefix("temporal://"))
     counted = await theirs.count_workflows(f"TaskQueue = '{cluster.settings['engine']['queue']}'")
     assert 0 < counted.count < 128
+
+
+async def test_a_large_batch_of_slow_rows_does_not_wait_for_its_first_chunks_to_end(cluster):
+    running, all_running = set(), asyncio.Event()
+
+    @covey.agent
+    async def slow(task):
+        running.add(task.input)
+        if len(running) == MANY_CHILDREN:
+            all_running.set()
+        await all_running.wait()
+
+    client = await cluster(slow, workers=2, slots=MANY_CHILDREN)
+
+    outcome = await client.batch("slow", range(MANY_CHILDREN), concurrency=MANY_CHILDREN)
+
+    assert outcome.result["completed"] == MANY_CHILDREN
 
 
 async def test_a_pools_capacity_holds_across_workers(cluster):

@@ -6,7 +6,8 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from covey.journal.outbox import NOTIFY_SECONDS, Outbox, QueueState
 from covey.runtime.remote.temporal import Scheduler
@@ -20,6 +21,7 @@ LINGER_SECONDS = 0.02
 CHUNKS_WANTED = 32
 # Runs that end quickly go in fewer chunks, each with as many as have ended in this time.
 MIN_CHUNKS, CHUNK_SECONDS = 4, 0.5
+MANY_CHILDREN = 500
 RUNS_POLLED_A_SECOND = 5000
 
 
@@ -27,6 +29,8 @@ class Cluster:
     def __init__(self, scheduler: Scheduler, outbox: Outbox) -> None:
         self.scheduler, self._outbox = scheduler, outbox
         self._pending: list[str] = []
+        self._is_lingering = False
+        self._children: set[asyncio.Task[Any]] = set()
         self._watched: dict[asyncio.Future[QueueState | None], tuple[str, int | None, bool]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         self._watching, self._closing = False, asyncio.Event()
@@ -70,9 +74,15 @@ class Cluster:
             if runs := await self._outbox.overdue():
                 await self.notify(runs)
 
+    def add_child(self, following: "asyncio.Task[Any]") -> None:
+        """A child run is outstanding, and so counts for the size of chunks, until this is done."""
+        self._children.add(following)
+        following.add_done_callback(self._children.remove)
+
     def notify_soon(self, run: str) -> None:
         """Notify Temporal shortly, together with other runs that arrive meanwhile."""
-        if not self._pending:
+        if not self._is_lingering:
+            self._is_lingering = True
             self._spawn(asyncio.create_task(self._notify_pending()))
         self._pending.append(run)
 
@@ -90,25 +100,41 @@ class Cluster:
 
     async def aclose(self) -> None:
         self._closing.set()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        while self._tasks:
+            await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _spawn(self, task: "asyncio.Task[None]") -> None:
         self._tasks.add(task)
         task.add_done_callback(self._tasks.remove)
 
     async def _notify_pending(self) -> None:
-        for _ in range(round(CHUNK_SECONDS / LINGER_SECONDS)):
-            await asyncio.sleep(LINGER_SECONDS)
-            size, submitted = (
-                self._chunk_size(len(self._watched)),
-                len(self._watched) - len(self._pending),
-            )
-            # Wait for a full chunk only while the workers have enough to do.
-            if len(self._pending) >= size or submitted < 2 * size:
-                break
-        runs, self._pending = self._pending, []
+        if len(self._children) >= MANY_CHILDREN and not self._submitted:
+            # The first chunks show whether the runs end quickly, so that the rest can be large.
+            first = len(self._children) // MIN_CHUNKS
+            await _linger_until(lambda: len(self._pending) >= first)
+            self._send(first)
+            await _linger_until(lambda: len(self._ended_at) >= first / 2)
+        await _linger_until(self._should_send)
+        self._send(len(self._pending))
+        self._is_lingering = False
+
+    @property
+    def _submitted(self) -> int:
+        return max(0, len(self._watched) - len(self._pending))
+
+    def _should_send(self) -> bool:
+        """Wait for a full chunk only while the workers have enough to do."""
+        size = self._chunk_size(len(self._children))
+        return len(self._pending) >= size or self._submitted < 2 * size
+
+    def _send(self, count: int) -> None:
+        runs, self._pending = self._pending[:count], self._pending[count:]
+        if runs:
+            self._spawn(asyncio.create_task(self._notify_children(runs)))
+
+    async def _notify_children(self, runs: Sequence[str]) -> None:
         at = self._outbox.clock.now()
-        if await self._wake(runs, len(self._watched)):
+        if await self._wake(runs, len(self._children)):
             # Runs that have ended by then need no mark, which saves a write for each.
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._closing.wait(), NOTIFY_SECONDS / 2)
@@ -127,3 +153,11 @@ class Cluster:
                         change.set_result(now)
                         self._ended_at += [time.monotonic()] * (seq is None)
         self._watching = False
+
+
+async def _linger_until(condition: Callable[[], bool]) -> None:
+    """Waits for at least `LINGER_SECONDS`, and gives up after `CHUNK_SECONDS`."""
+    for _ in range(round(CHUNK_SECONDS / LINGER_SECONDS)):
+        await asyncio.sleep(LINGER_SECONDS)
+        if condition():
+            return

@@ -38,6 +38,8 @@ class RemoteRun(Runner):
         self._cluster = services.cluster
         self._interruption: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         super().__init__(command, services, runner_for)
+        if self._is_child:
+            self._cluster.add_child(self.task)
 
     @override
     def interrupt(self) -> None:

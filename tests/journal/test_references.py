@@ -120,6 +120,45 @@ async def test_a_run_with_a_shared_result_resumes_replays_forks_and_is_erased(
     assert sql(journal, "SELECT hash FROM texts UNION ALL SELECT hash FROM text_parts") == []
 
 
+@ENCRYPTION
+@pytest.mark.parametrize("earlier", [0, 2, 10])
+async def test_requests_with_a_shared_result_come_back_as_they_were_sent(
+    runtime, journal, key, earlier
+):
+    sent = []
+
+    def reply(request):
+        sent.append([message.to_json() for message in request.messages])
+        return "Read."
+
+    def make(prompt="Compare."):
+        async def ask(task, ctx):
+            history = [covey.Message(("user", "assistant")[n % 2], str(n)) for n in range(earlier)]
+            await ctx.call("reader", prompt, context=task.context, history=history, name="read")
+
+        flow = two_fan_outs(ask, lambda item: f"{noise(item, 1000)} {SECRET}")
+        reader = covey.ModelAgent("reader", model=ScriptedModel(reply))
+        return runtime(flow, reader, journal_key=key, secrets=[SECRET])
+
+    made = make()
+    first, second = [await made.run("both", input={"items": [1, 2, 3]}) for _ in range(2)]
+    await made.purge(first.run)
+
+    events = await make().events(second.run)
+    recorded = [e.input["messages"] for e in events if getattr(e, "action", "") == "model"]
+    assert recorded == sent[3:]
+    assert [type(each[-1]["text"]) for each in sent] == [str] * 6
+    assert noise(3, 1000) in sent[0][-1]["text"]
+    assert SECRET not in repr(sent) + repr(sql(journal, "SELECT body FROM texts"))
+    assert (await make().replay(second.run)).differences == []
+    assert "Contrast." in (await make("Contrast.").replay(second.run)).differences[0]
+    fork = await make().fork(second.run, step="both/second/item-3")
+    await made.purge(second.run)
+    assert (fork.status, (await make().verify(fork.run)).problem) == ("completed", None)
+    await made.purge(fork.run)
+    assert sql(journal, "SELECT hash FROM texts UNION ALL SELECT hash FROM text_parts") == []
+
+
 def talker():
     model = ScriptedModel(lambda request: noise(-len(request.messages)))
     return covey.ModelAgent("talker", model=model), model

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from covey.agents.excerpts import Excerpts
 from covey.types.errors import CoveyError
 from covey.types.messages import File, Message
-from covey.types.shared import Shared, without_copying
+from covey.types.shared import Shared, shared_text, without_copying
 from covey.types.task import Task
 from covey.types.text import SAVE_OR_DECLARE_ATTACHMENT, DecodeError
 from covey.types.values import Json, as_text, encode
@@ -19,10 +19,18 @@ def first_message(task: Task, excerpts: Excerpts, capacity: int | None) -> Messa
             return texts
         return excerpts.share([(f"task-{n}", text) for n, text in enumerate(texts, 1)], capacity)
 
-    return Message("user", whole_text(task, fitted), tuple(f for f in task.files if f.is_media))
+    pieces = _pieces(task, fitted)
+    message = Message("user", "".join(pieces), tuple(f for f in task.files if f.is_media))
+    if any(isinstance(piece, Shared) for piece in pieces):
+        message.pieces.extend(pieces)
+    return message
 
 
-def whole_text(task: Task, fitted: Callable[[list[str]], list[str]] = list) -> str:
+def whole_text(task: Task) -> str:
+    return "".join(_pieces(task, list))
+
+
+def _pieces(task: Task, fitted: Callable[[list[str]], list[str]]) -> list[str]:
     """Files, input and earlier results come first. The prompt comes last, and is never cut."""
     parts = [("file", file.name, _text_of(file)) for file in task.files if not file.is_media]
     if task.input is not None:
@@ -30,17 +38,16 @@ def whole_text(task: Task, fitted: Callable[[list[str]], list[str]] = list) -> s
     results = without_copying(task.context)
     parts += [("result", name, _result_text(result)) for name, result in results.items()]
 
-    texts = fitted([text for _, _, text in parts])
-    sections = [
-        f"<{tag}{f' name={encode(name).decode()}' if name else ''}>\n{text}\n</{tag}>"
-        for (tag, name, _), text in zip(parts, texts, strict=True)
-    ]
+    pieces: list[str] = []
+    for (tag, name, _), text in zip(parts, fitted([text for *_, text in parts]), strict=True):
+        attribute = f" name={encode(name).decode()}" if name else ""
+        pieces += [f"<{tag}{attribute}>\n", text, f"\n</{tag}>", "\n\n"]
     # Providers refuse an empty message, and an agent's instructions may be all that it needs.
-    return "\n\n".join(filter(None, [*sections, task.prompt])) or "Begin."
+    return [*pieces, task.prompt] if task.prompt else pieces[:-1] or ["Begin."]
 
 
 def _result_text(result: Json) -> str:
-    return result.cached(as_text) if isinstance(result, Shared) else as_text(result)
+    return result.cached(shared_text) if isinstance(result, Shared) else as_text(result)
 
 
 def _text_of(file: File) -> str:

@@ -6,12 +6,19 @@ is stored by hash whatever its length, so the two cannot be confused.
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from covey.journal.shared_cache import SharedValueCache
 from covey.types.blocks import MIN_BLOCK, block_ranges
-from covey.types.shared import CONVERSATION_KEYS, MIN_SHARED_BYTES, Blocks, Shared, as_shared
-from covey.types.values import Json, decode, digest, encode, plain
+from covey.types.shared import (
+    CONVERSATION_KEYS,
+    MIN_SHARED_BYTES,
+    Blocks,
+    JoinedMessage,
+    Shared,
+    as_shared,
+)
+from covey.types.values import Json, as_text, decode, digest, encode, plain
 
 LONG_TEXT = 200
 ENCODED_REFERENCE = "\\u0000"
@@ -21,8 +28,8 @@ _VALUE = "\0="  # A shared value.
 _PIECES = "\0+"  # A list of strings, to be joined.
 # Each time that a run is suspended, its outcome lists these again.
 _OPEN_WAITS = ("approvals", "waits")
-# The first messages of a fan-out's models differ in their input, and have the same results. This
-# follows the layout in `agents/first_message.py`.
+# Finds the pieces of a `JoinedMessage` that has become plain JSON, as in a fork's first events.
+# This follows the layout in `agents/first_message.py`.
 _END_OF_SECTION = re.compile("(\n</(?:input|result)>\n\n)")
 
 Texts = dict[str, str]
@@ -59,6 +66,8 @@ def packed(value: Json, texts: Texts, key: str = "") -> Json:
         return [packed(item, texts) for item in value]
     if isinstance(value, Blocks):
         return _packed_parts(value, texts)
+    if isinstance(value, JoinedMessage):
+        return packed(value | {"text": ""}, texts) | {"text": _joined(value.pieces, texts)}
     if isinstance(value, Shared):
         return _reference(_VALUE, value.cached(_stored_value), texts)
     return value
@@ -78,6 +87,24 @@ def _stored(value: Json) -> tuple[str, str]:
 
 def _stored_value(value: Shared) -> tuple[str, str]:
     return _stored(plain(value))
+
+
+def _joined(pieces: Sequence[str], texts: Texts) -> str:
+    """All pieces go into `texts`, so that the run's writer can omit the shared ones next time."""
+    references = [
+        _reference(_TEXT, each.cached(_stored_text), texts)
+        if isinstance(each, Shared)
+        else packed(plain(each), texts)
+        for each in pieces
+    ]
+    stored = as_text(references)
+    return _reference(_PIECES, (name_of(stored), stored), texts)
+
+
+def _stored_text(value: Shared) -> tuple[str, str]:
+    text = TextWithParts(value)
+    text.parts = {}
+    return name_of(text), text
 
 
 def _packed_parts(blocks: Blocks, texts: Texts) -> list[Json]:

@@ -5,7 +5,7 @@ from itertools import chain
 
 from covey.types.messages import Message
 from covey.types.read_only import ReadOnly, read_only
-from covey.types.shared import Blocks
+from covey.types.shared import Blocks, JoinedMessage
 from covey.types.values import Json, plain
 
 MIN_BLOCK = 8
@@ -30,6 +30,15 @@ def messages_to_json(messages: tuple[Message, ...]) -> Json:
     blocks = [_block(messages[start:end]) for start, end in block_ranges(len(messages))]
     rest = messages[len(messages) - len(messages) % MIN_BLOCK :]
     return Blocks([*blocks, *plain([message.to_json() for message in rest])])
+
+
+def request_to_json(messages: tuple[Message, ...]) -> Json:
+    """As `messages_to_json`, and a last message that has `pieces` keeps them."""
+    if not (messages and (last := messages[-1]).pieces):
+        return messages_to_json(messages)
+    earlier = messages_to_json(messages[:-1])
+    parts = earlier.parts if isinstance(earlier, Blocks) else plain(earlier)
+    return Blocks([*parts, JoinedMessage(last.to_json(), last.pieces)])
 
 
 def _block(messages: tuple[Message, ...]) -> Blocks:

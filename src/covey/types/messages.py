@@ -240,6 +240,11 @@ class Message:
         return {}
 
     @cached_property
+    def pieces(self) -> list[str]:
+        """What `text` was joined from. Empty unless other messages share some of those texts."""
+        return []
+
+    @cached_property
     def _folds(self) -> dict[str, tuple[tuple["Message", ...], Any]]:
         """The cache of `fold`, kept on the first message: the later messages and the result."""
         return {}

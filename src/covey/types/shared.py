@@ -4,12 +4,12 @@ Copying, hashing and storing such a value for each step would take quadratic tim
 `Shared` value is never changed, so all of that is done once and cached on the value.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
 from covey.types.secrets import Secrets
-from covey.types.values import Json, decode, digest, encode, plain
+from covey.types.values import Json, as_text, decode, digest, encode, plain
 
 T = TypeVar("T")
 
@@ -85,20 +85,40 @@ class Blocks(Shared, list[Json]):
     @cached_property
     def digest(self) -> str:
         return digest(
-            [each.digest if isinstance(each, Blocks) else each for each in self.parts], 16
+            [each.digest if isinstance(each, Shared) else each for each in self.parts], 16
         )
 
     @cached_property
     def size(self) -> int:
-        return sum(e.size if isinstance(e, Blocks) else len(encode(e)) for e in self.parts)
+        return sum(e.size if isinstance(e, Shared) else len(encode(e)) for e in self.parts)
 
     def _masked(self, secrets: Secrets) -> "Blocks":
         parts = [
-            e.masked(secrets) if isinstance(e, Blocks) else secrets.mask(e) for e in self.parts
+            e.masked(secrets) if isinstance(e, Shared) else secrets.mask(e) for e in self.parts
         ]
         return (
             self if all(a is b for a, b in zip(parts, self.parts, strict=True)) else Blocks(parts)
         )
+
+
+class JoinedMessage(Shared, dict[str, Json]):
+    """A message whose text was joined from `pieces`, of which some are shared texts.
+
+    The models of a fan-out each get a different message, with the same earlier results in it.
+    """
+
+    def __init__(self, message: Json, pieces: Sequence[str]) -> None:
+        super().__init__(message)
+        self.pieces = pieces
+
+    @cached_property
+    def digest(self) -> str:
+        pieces = [[each.digest] if isinstance(each, Shared) else each for each in self.pieces]
+        return digest(self | {"text": pieces}, 16)
+
+
+def shared_text(value: Shared) -> str:
+    return _Text(as_text(value))
 
 
 def as_shared(value: Json) -> Shared:

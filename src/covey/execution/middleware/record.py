@@ -86,7 +86,7 @@ def _digest(call: Call, input: Json) -> str:
     step, secrets = frame.state, frame.run.services.secrets
     # A request is masked already.
     hash = digest_input(input if isinstance(call, ModelCall) else mask_input(input, secrets))
-    # Journals of formats 1 to 4 have another digest for an input with shared values.
+    # Older journals have the plain digest for inputs that now have shared values.
     if step.digest not in (None, hash) and shared_in(input) and digest(input) == step.digest:
         return step.digest
     return hash

@@ -7,7 +7,7 @@ from collections import Counter
 import pytest
 
 import covey
-from covey.runtime.remote.cluster import MANY_CHILDREN
+from covey.runtime.remote.cluster import MIN_CHILDREN_TO_SAMPLE
 from covey.runtime.runner import Runner
 from covey.testing import ScriptedModel
 from tests.support import until
@@ -70,15 +70,17 @@ async def test_a_large_batch_of_slow_rows_does_not_wait_for_its_first_chunks_to_
     @covey.agent
     async def slow(task):
         running.add(task.input)
-        if len(running) == MANY_CHILDREN:
+        if len(running) == MIN_CHILDREN_TO_SAMPLE:
             all_running.set()
-        await all_running.wait()
+        await all_running.wait()  # So waiting for the first rows to end would be a deadlock.
 
-    client = await cluster(slow, workers=2, slots=MANY_CHILDREN)
+    client = await cluster(slow, workers=2, slots=MIN_CHILDREN_TO_SAMPLE)
 
-    outcome = await client.batch("slow", range(MANY_CHILDREN), concurrency=MANY_CHILDREN)
+    outcome = await client.batch(
+        "slow", range(MIN_CHILDREN_TO_SAMPLE), concurrency=MIN_CHILDREN_TO_SAMPLE
+    )
 
-    assert outcome.result["completed"] == MANY_CHILDREN
+    assert outcome.result["completed"] == MIN_CHILDREN_TO_SAMPLE
 
 
 async def test_a_pools_capacity_holds_across_workers(cluster):

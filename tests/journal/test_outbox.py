@@ -4,10 +4,12 @@ import asyncio
 
 import pytest
 
+import covey
 from covey.journal.outbox import NOTIFY_SECONDS
 from covey.journal.writer import batch_of
 from covey.runtime.runtime import config_of
 from covey.types import events as ev
+from tests.support.servers import sql
 
 pytestmark = pytest.mark.both_stores
 
@@ -36,18 +38,31 @@ async def test_a_notification_covers_only_the_runs_that_were_queued_before_it(ru
     assert await store.outbox.overdue() == ["twice"]
 
 
-async def test_of_runs_that_are_created_together_only_those_with_a_taken_id_are_refused(runtime):
-    def create(id, prompt):
-        task = {"prompt": prompt}
-        started = ev.RunStarted(run=id, seq=1, at=1.0, agent="a", task=task, terms=ev.Terms())
-        return store.outbox.create(batch_of([started]), served=False, yes=False)
+def create(store, id, prompt):
+    task = {"prompt": prompt}
+    started = ev.RunStarted(run=id, seq=1, at=1.0, agent="a", task=task, terms=ev.Terms())
+    return store.outbox.create(batch_of([started]), served=False, yes=False)
 
-    made, ids = runtime(), [f"row-{n}" for n in range(250)]
+
+async def test_creating_runs_together_refuses_only_duplicate_ids(runtime):
+    made, ids = runtime(), [f"row-{n}" for n in range(250)]  # More than one INSERT takes.
     store = config_of(made).store
-    await create("row-120", "earlier")
+    await create(store, "row-120", "earlier")
 
-    are_new = await asyncio.gather(*(create(id, id) for id in [*ids, "row-249"]))
+    are_new = await asyncio.gather(*(create(store, id, id) for id in [*ids, "row-249"]))
 
+    # One id was in the journal already, and the other came twice.
     assert [position for position, is_new in enumerate(are_new) if not is_new] == [120, 250]
     prompts = [(await store.verified_events(id))[0].task["prompt"] for id in ids]
     assert prompts == [*ids[:120], "earlier", *ids[121:]]
+
+
+@pytest.mark.postgres
+async def test_a_run_that_the_server_refuses_is_the_only_one_not_created(runtime, postgres):
+    store = config_of(runtime(journal=(url := postgres.new_journal()))).store
+    await create(store, "first", "Go.")
+    sql(url, "ALTER TABLE runs ADD CHECK (id != 'b')")
+
+    results = await asyncio.gather(*(create(store, id, id) for id in "abc"), return_exceptions=True)
+
+    assert [type(results.pop(1)), *results] == [covey.JournalError, True, True]

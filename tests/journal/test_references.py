@@ -1,6 +1,7 @@
 """Values that many steps share are stored once, and every reader still gets them whole."""
 
 import copy
+import dataclasses
 import json
 import pickle
 import random
@@ -121,9 +122,9 @@ async def test_a_run_with_a_shared_result_resumes_replays_forks_and_is_erased(
 
 
 @ENCRYPTION
-@pytest.mark.parametrize("earlier", [0, 2, 10])
-async def test_requests_with_a_shared_result_come_back_as_they_were_sent(
-    runtime, journal, key, earlier
+@pytest.mark.parametrize("history_length", [0, 2, 10])  # 10 makes a block.
+async def test_requests_with_a_shared_result_are_read_replayed_forked_and_erased(
+    runtime, journal, key, history_length
 ):
     sent = []
 
@@ -133,7 +134,9 @@ async def test_requests_with_a_shared_result_come_back_as_they_were_sent(
 
     def make(prompt="Compare."):
         async def ask(task, ctx):
-            history = [covey.Message(("user", "assistant")[n % 2], str(n)) for n in range(earlier)]
+            history = [
+                covey.Message(("user", "assistant")[n % 2], str(n)) for n in range(history_length)
+            ]
             await ctx.call("reader", prompt, context=task.context, history=history, name="read")
 
         flow = two_fan_outs(ask, lambda item: f"{noise(item, 1000)} {SECRET}")
@@ -146,7 +149,7 @@ async def test_requests_with_a_shared_result_come_back_as_they_were_sent(
 
     events = await make().events(second.run)
     recorded = [e.input["messages"] for e in events if getattr(e, "action", "") == "model"]
-    assert recorded == sent[3:]
+    assert recorded == sent[3:]  # The second run's.
     assert [type(each[-1]["text"]) for each in sent] == [str] * 6
     assert noise(3, 1000) in sent[0][-1]["text"]
     assert SECRET not in repr(sent) + repr(sql(journal, "SELECT body FROM texts"))
@@ -157,6 +160,16 @@ async def test_requests_with_a_shared_result_come_back_as_they_were_sent(
     assert (fork.status, (await make().verify(fork.run)).problem) == ("completed", None)
     await made.purge(fork.run)
     assert sql(journal, "SELECT hash FROM texts UNION ALL SELECT hash FROM text_parts") == []
+
+
+async def test_a_subscriber_can_convert_a_request_with_a_shared_result(runtime):
+    model = ScriptedModel(lambda request: "Read.")
+    made = runtime(two_fan_outs(covey.ModelAgent("a", model=model), lambda item: noise(item, 3000)))
+
+    events = [dataclasses.asdict(e) async for e in made.stream("both", input={"items": [1]})]
+
+    (request,) = (each["input"] for each in events if each.get("action") == "model")
+    assert noise(1, 3000) in request["messages"][0]["text"]
 
 
 def talker():

@@ -144,7 +144,7 @@ async def test_the_store_rejects_writes_from_an_earlier_owner(runtime, journal):
     assert "has a new owner" in outcome.error.message
 
 
-async def test_runs_that_share_a_commit_are_each_checked_by_themselves(runtime, journal):
+async def test_a_lost_lease_fails_only_its_own_run_in_a_shared_commit(runtime, journal):
     waiting, go_on = set(), asyncio.Event()
 
     @covey.agent
@@ -155,7 +155,7 @@ async def test_runs_that_share_a_commit_are_each_checked_by_themselves(runtime, 
         return await ctx.step("second", lambda: ctx.run) if task.input % 2 else ctx.run
 
     made, ids = runtime(one), [f"run-{n}" for n in range(40)]
-    lost = {"run-20", "run-21"}  # The next write of one ends it, and the other's does not.
+    lost = {"run-20", "run-21"}  # The next write of 20 ends the run. 21 has another step first.
     runs = asyncio.gather(*(made.run("one", input=n, id=id) for n, id in enumerate(ids)))
     await until(lambda: len(waiting) == len(ids))
     before = {id: len(await made.events(id)) for id in ids}

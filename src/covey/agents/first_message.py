@@ -27,23 +27,26 @@ def first_message(task: Task, excerpts: Excerpts, capacity: int | None) -> Messa
 
 
 def whole_text(task: Task) -> str:
-    return "".join(_pieces(task, list))
+    return "".join(_pieces(task, fitted=lambda texts: texts))
 
 
 def _pieces(task: Task, fitted: Callable[[list[str]], list[str]]) -> list[str]:
     """Files, input and earlier results come first. The prompt comes last, and is never cut."""
-    parts = [("file", file.name, _text_of(file)) for file in task.files if not file.is_media]
+    sections = [("file", file.name, _text_of(file)) for file in task.files if not file.is_media]
     if task.input is not None:
-        parts.append(("input", "", as_text(task.input)))
+        sections.append(("input", "", as_text(task.input)))
     results = without_copying(task.context)
-    parts += [("result", name, _result_text(result)) for name, result in results.items()]
+    sections += [("result", name, _result_text(result)) for name, result in results.items()]
 
     pieces: list[str] = []
-    for (tag, name, _), text in zip(parts, fitted([text for *_, text in parts]), strict=True):
+    texts = fitted([text for *_, text in sections])
+    for (tag, name, _), text in zip(sections, texts, strict=True):
         attribute = f" name={encode(name).decode()}" if name else ""
         pieces += [f"<{tag}{attribute}>\n", text, f"\n</{tag}>", "\n\n"]
+    if task.prompt:
+        return [*pieces, task.prompt]
     # Providers refuse an empty message, and an agent's instructions may be all that it needs.
-    return [*pieces, task.prompt] if task.prompt else pieces[:-1] or ["Begin."]
+    return pieces[:-1] or ["Begin."]  # Without the last separator.
 
 
 def _result_text(result: Json) -> str:

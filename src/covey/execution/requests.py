@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from covey.execution.step_state import StepState
-from covey.types.blocks import messages_from_json, messages_to_json, request_to_json
+from covey.types.blocks import messages_from_json, messages_to_json, request_messages_to_json
 from covey.types.messages import Message, Request
 from covey.types.values import Json, as_text, common_prefix_length, decode
 
@@ -57,7 +57,7 @@ def difference(request: Request, before: Exchange | None = None) -> Json:
         value = getattr(request, key)
         if value != (getattr(before.request, key) if before else None):
             data[key] = as_text(value) if key in _AS_TEXT else value
-    data["messages"] = request_to_json(added)
+    data["messages"] = request_messages_to_json(added)
     return data
 
 

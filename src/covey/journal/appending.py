@@ -1,7 +1,7 @@
 """Writes a run's events, together with what they change in the other tables."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -29,7 +29,7 @@ from covey.types.values import Json, as_text
 
 # The owner's token is a fencing token. `seq` keeps a write from following one that was lost.
 _FENCE = "WHERE number = ? AND owner = ? AND seq = ?"
-_RUNS_PER_INSERT = 100
+_RUNS_PER_INSERT = 100  # Both databases limit the parameters of a statement.
 
 
 @dataclass(slots=True)
@@ -65,9 +65,11 @@ class NewRun:
     batch: EventBatch
     owner: str | None
     served: bool
+    """A server or a watcher starts the run, so such a process continues it after a crash."""
     queued: float | None = None
     """For a run on a cluster: when a worker should notify the scheduler, if nobody has by then."""
     yes: bool = False
+    """The run was handed to the cluster with `--yes`."""
 
     @property
     def started(self) -> ev.RunStarted:
@@ -77,34 +79,39 @@ class NewRun:
 
 
 def create(db: Db, runs: Sequence[NewRun]) -> list[Lease | None]:
-    """None for a run whose id is taken. No two of the runs may be turns of one conversation."""
+    """None for a run whose id is taken, also by an earlier one of `runs`.
+
+    No two runs may have the same session. Tickets are read before the INSERT, so they would tie.
+    """
     leases: list[Lease | None] = []
     for start in range(0, len(runs), _RUNS_PER_INSERT):
-        leases += _create(db, runs[start : start + _RUNS_PER_INSERT])
+        leases += _insert(db, runs[start : start + _RUNS_PER_INSERT])
     return leases
 
 
-def _create(db: Db, runs: Sequence[NewRun]) -> Iterator[Lease | None]:
+def _insert(db: Db, runs: Sequence[NewRun]) -> list[Lease | None]:
     secrets = db.keyring.secrets
     titles = [title_of(run.started.task, secrets) for run in runs]
     signatures = [entries.sign(db, run.started.run, NO_HEAD, run.batch.rows) for run in runs]
     rows = [_row(db, *each) for each in zip(runs, titles, signatures, strict=True)]
-    values = ", ".join([f"({'?, ' * len(rows[0])}'running')"] * len(rows))
+    placeholders = f"({'?, ' * len(rows[0])}'running')"
     added = db.execute(
         "INSERT INTO runs (id, agent, user, session, parent, forked_from, labels, title, created,"
-        f" owner, ticket, served, queued, yes, updated, seq, head, status) VALUES {values}"
+        " owner, ticket, served, queued, yes, updated, seq, head, status)"
+        f" VALUES {', '.join([placeholders] * len(rows))}"
         " ON CONFLICT DO NOTHING RETURNING id, number",
         [*chain.from_iterable(rows)],
     )
-    numbers = dict(added.fetchall())
-    for run, title, signed_rows in zip(runs, titles, signatures, strict=True):
+    numbers, leases = dict(added.fetchall()), list[Lease | None]()
+    for run, title, run_signatures in zip(runs, titles, signatures, strict=True):
         started, lease = run.started, None
         if (number := numbers.pop(started.run, None)) is not None:
             lease = Lease(started.run, number, run.owner or "")
             text = search_texts.text_of(started.task, secrets, is_child=bool(started.parent))
             search_texts.add(db, number, text, title)
-            _write(db, lease, run.batch, signed_rows)
-        yield lease
+            _write(db, lease, run.batch, run_signatures)
+        leases.append(lease)
+    return leases
 
 
 def _row(db: Db, run: NewRun, title: str, signatures: Sequence[bytes]) -> tuple[object, ...]:
@@ -132,74 +139,97 @@ def _lost(lease: Lease) -> JournalError:
 
 @dataclass(slots=True)
 class RowUpdate:
-    """The change that a batch makes to its run's row. It matches only while the lease holds."""
+    """The change that a batch makes to its run's row in `runs`."""
 
     query: str
     values: Sequence[object]
     signatures: Sequence[bytes]
-    """Of the batch's events. The last becomes the run's head."""
+    """One for each of the batch's events. The last becomes the run's head."""
+
+    def execute(self, db: Db) -> bool:
+        """False if the lease was lost, an earlier write is missing, or the condition fails."""
+        return bool(db.execute(self.query, self.values).rowcount)
 
 
 @dataclass(slots=True)
 class Append:
-    """The write of a batch, to be called with a connection. With `ends`, it releases the run."""
+    """Appends a batch. With `end_status`, it also ends the run and releases the lease."""
 
     lease: Lease
     batch: EventBatch
-    ends: Status | None = None
+    end_status: Status | None = None
     has_cluster: bool = False
-    applied: RowUpdate | None = None
-    """Set if this transaction has updated the row already, together with other runs' rows."""
+    executed_update: RowUpdate | None = None
+    """On PostgreSQL: `fast_path_update`, if this transaction has executed it with other runs'."""
 
     def __call__(self, db: Db) -> bool:
         """Returns False, and writes nothing, if the ending would leave an inbox item unread."""
-        lease, batch = self.lease, self.batch
-        update = self.applied or _apply(db, self.usual_update(db))
-        if update is None:
-            lock(db, lease, batch.rows[0].seq - 1)  # Against new inbox items.
-            if self.ends == "waiting" and inbox.has_unread(db, lease.number):
-                return False
-            if self.ends == "completed" and signals.unread_steering(db, [lease.number]):
-                return False
-            if (update := _apply(db, self._update(db, "TRUE"))) is None:
-                raise _lost(lease)
-        if (task := batch.screened_task) is not None:
+        if (update := self.executed_update or self._update_row(db)) is None:
+            return False
+        if (task := self.batch.screened_task) is not None:
             text = search_texts.text_of(task, db.keyring.secrets, is_child=False)
-            search_texts.replace(db, lease.number, text, title_of(task, db.keyring.secrets))
-        _write(db, lease, batch, update.signatures)
-        if self.ends:
+            search_texts.replace(db, self.lease.number, text, title_of(task, db.keyring.secrets))
+        _write(db, self.lease, self.batch, update.signatures)
+        if self.end_status:
             self._end(db)
         return True
 
-    def usual_update(self, db: Db) -> RowUpdate | None:
-        """The update that needs no look at the inbox. None for a run that is to wait."""
-        if self.ends == "waiting":
-            return None
-        return self._update(db, "signalled = 0" if self.ends else "TRUE")
+    def fast_path_update(self, db: Db) -> RowUpdate | None:
+        """An update that is safe without reading the inbox. Raises if the lease is found lost.
 
-    def _update(self, db: Db, condition: str) -> RowUpdate:
+        An ending matches only if the run has never had a signal, so that no steering message is
+        unread. None for the status `waiting`, for which the inbox must always be read.
+        """
+        if self.end_status == "waiting":
+            return None
+        return self._row_update(db, "signalled = 0" if self.end_status else "TRUE")
+
+    def _update_row(self, db: Db) -> RowUpdate | None:
+        if (update := self.fast_path_update(db)) and update.execute(db):
+            return update
+        lock(db, self.lease, self.batch.rows[0].seq - 1)  # Keeps new inbox items out.
+        if self.end_status == "waiting" and inbox.has_unread(db, self.lease.number):
+            return None
+        if self.end_status == "completed" and signals.unread_steering(db, [self.lease.number]):
+            return None
+        if not (update := self._row_update(db, "TRUE")).execute(db):
+            raise _lost(self.lease)
+        return update
+
+    def _row_update(self, db: Db, condition: str) -> RowUpdate:
         lease, batch = self.lease, self.batch
         before, last = batch.rows[0].seq - 1, batch.rows[-1]
-        known = lease.last_written or lease.head_at_claim
-        head = known[1] if known and known[0] == before else lock(db, lease, before)
+        cached = lease.last_written or lease.head_at_claim
+        head = cached[1] if cached and cached[0] == before else lock(db, lease, before)
         signatures = entries.sign(db, lease.run, head, batch.rows)
         changes: dict[str, object] = {"seq": last.seq, "updated": last.at, "head": signatures[-1]}
         if batch.usage:
             changes |= {"usage": as_text(batch.usage), "held": as_text(batch.held)}
         if (task := batch.screened_task) is not None:
             changes["title"] = db.keyring.seal(title_of(task, db.keyring.secrets), lease.run)
+        # `last_written` cannot tell this, since an attempt that was rolled back sets it too.
+        is_first_since_claim = lease.head_at_claim and lease.head_at_claim[0] == before
         # Set only the columns that change, since setting a column rewrites a page of its index.
         if isinstance(batch.events[0], ev.RunResumed):  # This execution will check the child runs.
             changes |= {"status": "running", "nudged": False, "served": lease.served}
-        elif lease.head_at_claim and lease.head_at_claim[0] == before:
-            changes["status"] = "running"  # A failed run is cancelled without a `RunResumed`.
-        cleared = ""  # Not among the values, since PostgreSQL cannot tell the type of a NULL there.
-        if self.ends:
-            changes["status"], cleared = self.ends, ", owner = NULL"
-            cleared += ", cancel = NULL" if self.ends in FINAL else ""
-            cleared += "" if self.ends == "interrupted" else ", queued = NULL, yes = 0"
-        query = f"UPDATE runs SET {' = ?, '.join(changes)} = ?{cleared} {_FENCE} AND {condition}"
+        elif is_first_since_claim:  # A failed run is cancelled without a `RunResumed`.
+            changes["status"] = "running"
+        if self.end_status:
+            changes["status"] = self.end_status
+        assignments = ", ".join([f"{' = ?, '.join(changes)} = ?", *self._cleared_columns()])
+        query = f"UPDATE runs SET {assignments} {_FENCE} AND {condition}"
         return RowUpdate(query, (*changes.values(), lease.number, lease.token, before), signatures)
+
+    def _cleared_columns(self) -> list[str]:
+        """As SQL, since PostgreSQL cannot infer the type of a NULL in a list of VALUES."""
+        if self.end_status is None:
+            return []
+        cleared = ["owner = NULL"]
+        if self.end_status in FINAL:
+            cleared.append("cancel = NULL")
+        if self.end_status != "interrupted":  # An interrupted run stays queued for another worker.
+            cleared += ["queued = NULL", "yes = 0"]
+        return cleared
 
     def _end(self, db: Db) -> None:
         spend.write(db, self.lease.number, self.batch.spend)
@@ -207,13 +237,8 @@ class Append:
         if next_run := self.batch.next_run:
             queued = db.clock.now() if self.has_cluster else None
             create(db, [NewRun(next_run, None, served=True, queued=queued)])
-        if self.ends in ("completed", "rejected"):
+        if self.end_status in ("completed", "rejected"):
             db.at_commit("DELETE FROM receipts WHERE run IN (VALUES (?))", [(self.lease.number,)])
-
-
-def _apply(db: Db, update: RowUpdate | None) -> RowUpdate | None:
-    """None unless the update has matched the row."""
-    return update if update and db.execute(update.query, update.values).rowcount else None
 
 
 def _write(db: Db, lease: Lease, batch: EventBatch, signatures: Sequence[bytes]) -> None:

@@ -26,7 +26,8 @@ Item = TypeVar("Item")
 Mode = Literal["read", "write", "sync"]
 GroupWork = Callable[[Db, list[Item]], Sequence[T | CoveyError]]
 """Returns a result or an error for each item, in order."""
-REPORTS_PER_ITERATION = 64
+REPORTS_PER_LOOP_ITERATION = 64
+"""See `_Reporter`. Any number from 8 to 128 does about as well."""
 
 
 @dataclass(slots=True)
@@ -227,13 +228,13 @@ class Database(ABC):
 class _Reporter:
     """Calls `report` of finished operations on their event loops, in order and a few at a time.
 
-    If one commit woke a thousand runs at once, they would block the loop, and each would send its
-    next request only when all had prepared theirs. All would then wait for replies together, while
-    the processor had nothing to do.
+    If one commit woke a thousand runs at once, no run could send its model request until every run
+    had prepared one. The CPU would then be idle while all the runs waited for replies.
     """
 
     def __init__(self) -> None:
         self._unreported: dict[asyncio.AbstractEventLoop, deque[Operation]] = {}
+        """A loop has an entry while `_report_some` is scheduled. Only that loop uses its entry."""
 
     def schedule(self, operations: list[Operation]) -> None:
         """Any thread may call this."""
@@ -254,10 +255,10 @@ class _Reporter:
     def _report_some(self, loop: asyncio.AbstractEventLoop) -> None:
         unreported = self._unreported[loop]
         try:
-            for _ in range(min(len(unreported), REPORTS_PER_ITERATION)):
+            for _ in range(min(len(unreported), REPORTS_PER_LOOP_ITERATION)):
                 operation = unreported.popleft()
                 operation.report(operation)
-        finally:  # Also after a subscriber's exit, the rest must be reported.
+        finally:  # The rest must be reported even if a subscriber raises `SystemExit`.
             if unreported:
                 loop.call_soon(self._report_some, loop)
             else:

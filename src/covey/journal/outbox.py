@@ -7,12 +7,14 @@ process that should notify may die first, so each queued run has a time when a w
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from covey.journal import appending, signed
 from covey.journal.appending import EventBatch, NewRun
 from covey.journal.connection import Db
 from covey.journal.database import Database
 from covey.journal.inbox import CAN_CONTINUE
+from covey.types.errors import CoveyError
 
 NOTIFY_SECONDS = 5
 REMIND_SECONDS = 300
@@ -38,10 +40,17 @@ class Outbox:
     async def create(self, batch: EventBatch, *, served: bool, yes: bool) -> bool:
         """Create a run that is queued from the start. False if its id is taken.
 
-        The run must be in no conversation, since it is created together with other runs.
+        The run must have no session, since one call of `appending.create` makes many such runs.
         """
-        run = NewRun(batch, None, served, self.clock.now() + NOTIFY_SECONDS, yes)
-        return bool(await self._database.submit_together(appending.create, run, "write"))
+        due = self.clock.now() + NOTIFY_SECONDS
+        run = NewRun(batch, owner=None, served=served, queued=due, yes=yes)
+        assert run.started.session is None
+        try:
+            lease = await self._database.submit_together(appending.create, run, "write")
+        except CoveyError:  # The fault may be another run's, so each run tries alone.
+            alone = partial(appending.create, runs=[run])
+            (lease,) = await self._database.submit(alone, "write", run=run.started.run)
+        return lease is not None
 
     async def hand_over(self, run: str, token: str, *, yes: bool) -> None:
         """Release a run and queue it for the cluster. All its events must have been written."""

@@ -28,15 +28,19 @@ _VALUE = "\0="  # A shared value.
 _PIECES = "\0+"  # A list of strings, to be joined.
 # Each time that a run is suspended, its outcome lists these again.
 _OPEN_WAITS = ("approvals", "waits")
-# Finds the pieces of a `JoinedMessage` that has become plain JSON, as in a fork's first events.
-# This follows the layout in `agents/first_message.py`.
+# Splits a first message that has lost its pieces, as in a fork's copied events, so that a result in
+# many messages is still stored once. This follows the layout in `agents/first_message.py`.
 _END_OF_SECTION = re.compile("(\n</(?:input|result)>\n\n)")
 
 Texts = dict[str, str]
 """By hash."""
 
 
-class TextWithParts(str):
+class SharedText(str):
+    """A text that many events refer to. A run's writer stores and checks it only once."""
+
+
+class TextWithParts(SharedText):
     """JSON that refers to other texts, which must be kept for as long as this text is."""
 
     parts: Texts
@@ -67,7 +71,8 @@ def packed(value: Json, texts: Texts, key: str = "") -> Json:
     if isinstance(value, Blocks):
         return _packed_parts(value, texts)
     if isinstance(value, JoinedMessage):
-        return packed(value | {"text": ""}, texts) | {"text": _joined(value.pieces, texts)}
+        without_text = packed(value | {"text": None}, texts)
+        return without_text | {"text": _pieces_reference(value.pieces, texts)}
     if isinstance(value, Shared):
         return _reference(_VALUE, value.cached(_stored_value), texts)
     return value
@@ -89,12 +94,15 @@ def _stored_value(value: Shared) -> tuple[str, str]:
     return _stored(plain(value))
 
 
-def _joined(pieces: Sequence[str], texts: Texts) -> str:
-    """All pieces go into `texts`, so that the run's writer can omit the shared ones next time."""
+def _pieces_reference(pieces: Sequence[str], texts: Texts) -> str:
+    """The pieces' texts go into the event's own `texts`, and not into `TextWithParts.parts`.
+
+    So the writer can omit those that its run has stored. A purge keeps them through `text_uses`.
+    """
     references = [
         _reference(_TEXT, each.cached(_stored_text), texts)
         if isinstance(each, Shared)
-        else packed(plain(each), texts)
+        else packed(plain(each), texts)  # `plain` replaces lone surrogates.
         for each in pieces
     ]
     stored = as_text(references)
@@ -102,9 +110,7 @@ def _joined(pieces: Sequence[str], texts: Texts) -> str:
 
 
 def _stored_text(value: Shared) -> tuple[str, str]:
-    text = TextWithParts(value)
-    text.parts = {}
-    return name_of(text), text
+    return name_of(text := SharedText(value)), text
 
 
 def _packed_parts(blocks: Blocks, texts: Texts) -> list[Json]:

@@ -158,7 +158,7 @@ class Store:
         """Write the last events and release the run, unless the inbox has something that
         this ending would leave unread.
         """
-        work = Append(lease, batch, status, self.has_cluster)
+        work = Append(lease, batch, end_status=status, has_cluster=self.has_cluster)
         return await self.database.submit(work, "write", run=lease.run, alone=batch.reaches_others)
 
     def release(self, lease: Lease) -> None:

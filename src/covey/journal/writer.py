@@ -15,7 +15,7 @@ from covey.journal.codec import masked, pack, pack_and_mask
 from covey.journal.connection import Db
 from covey.journal.database import Operation
 from covey.journal.leases import Lease
-from covey.journal.references import Texts, TextWithParts
+from covey.journal.references import SharedText, Texts
 from covey.journal.store import Store
 from covey.types import events as ev
 from covey.types.errors import JournalError
@@ -85,7 +85,7 @@ class RunWriter:
 
     def _omit_stored(self, texts: Texts) -> None:
         """Spares each step that has a shared value from checking that value's stored copy."""
-        for hash in [hash for hash, text in texts.items() if type(text) is TextWithParts]:
+        for hash in [hash for hash, text in texts.items() if isinstance(text, SharedText)]:
             if hash in self._stored:
                 del texts[hash]
             self._stored.add(hash)

@@ -32,8 +32,11 @@ def messages_to_json(messages: tuple[Message, ...]) -> Json:
     return Blocks([*blocks, *plain([message.to_json() for message in rest])])
 
 
-def request_to_json(messages: tuple[Message, ...]) -> Json:
-    """As `messages_to_json`, and a last message that has `pieces` keeps them."""
+def request_messages_to_json(messages: tuple[Message, ...]) -> Json:
+    """Like `messages_to_json`, but the last message becomes a `JoinedMessage` if it has `pieces`.
+
+    A task's message is the last of an agent's first request. Later requests record only additions.
+    """
     if not (messages and (last := messages[-1]).pieces):
         return messages_to_json(messages)
     earlier = messages_to_json(messages[:-1])

@@ -241,7 +241,10 @@ class Message:
 
     @cached_property
     def pieces(self) -> list[str]:
-        """What `text` was joined from. Empty unless other messages share some of those texts."""
+        """The strings that `text` was joined from, if one of them is `Shared`, and else empty.
+
+        `first_message` fills this list. A copy of the message has no pieces, and needs none.
+        """
         return []
 
     @cached_property

@@ -107,17 +107,19 @@ class JoinedMessage(Shared, dict[str, Json]):
     The models of a fan-out each get a different message, with the same earlier results in it.
     """
 
-    def __init__(self, message: Json, pieces: Sequence[str]) -> None:
+    def __init__(self, message: Json, pieces: Sequence[str] = ()) -> None:
         super().__init__(message)
-        self.pieces = pieces
+        self.pieces = pieces or [self["text"]]  # `dataclasses.asdict` copies without the pieces.
 
     @cached_property
     def digest(self) -> str:
+        # A shared piece's digest is in a list, so that no literal piece can equal it.
         pieces = [[each.digest] if isinstance(each, Shared) else each for each in self.pieces]
         return digest(self | {"text": pieces}, 16)
 
 
 def shared_text(value: Shared) -> str:
+    """The value as text that is `Shared` too, so that the text is hashed and stored once."""
     return _Text(as_text(value))
 
 

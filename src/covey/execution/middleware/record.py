@@ -86,7 +86,8 @@ def _digest(call: Call, input: Json) -> str:
     step, secrets = frame.state, frame.run.services.secrets
     # A request is masked already.
     hash = digest_input(input if isinstance(call, ModelCall) else mask_input(input, secrets))
-    # Older journals have the plain digest for inputs that now have shared values.
+    # Formats 1 to 4 have `digest(input)` even for an input with shared values. Format 5 may have it
+    # for a request with a `JoinedMessage`, or a third digest, which `_may_differ` allows.
     if step.digest not in (None, hash) and shared_in(input) and digest(input) == step.digest:
         return step.digest
     return hash

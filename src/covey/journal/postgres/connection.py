@@ -101,17 +101,19 @@ class Connection:
     def update_each(self, query: str, rows: Sequence[Sequence[Any]]) -> set[int]:
         """Like `executemany` for an UPDATE. Returns the positions of the rows that matched.
 
-        No value may be None, and no two of `rows` may match the same row of the table.
+        `query` must have one WHERE. No two of `rows` may match the same row of the table. No value
+        may be None, whose type PostgreSQL could not infer.
         """
-        columns = itertools.count(2)
+        # PostgreSQL names the columns of VALUES column1, column2 and so on.
+        columns = itertools.count(2)  # The first column holds the position.
         change, condition = re.sub(r"\?", lambda _: f"column{next(columns)}", query).split("WHERE")
-        marks = f"(?{', ?' * len(rows[0])})"
+        placeholders = f"(?{', ?' * len(rows[0])})"
         numbered = ((position, *row) for position, row in enumerate(rows))
         matched: set[int] = set()
-        while some := list(itertools.islice(numbered, ROWS_AT_ONCE)):
-            given = f"(VALUES {', '.join([marks] * len(some))}) AS given"
-            for_all = f"{change} FROM {given} WHERE {condition} RETURNING column1"
-            matched.update(row[0] for row in self.execute(for_all, [*itertools.chain(*some)]))
+        while chunk := list(itertools.islice(numbered, ROWS_AT_ONCE)):
+            table = f"(VALUES {', '.join([placeholders] * len(chunk))}) AS given"
+            statement = f"{change} FROM {table} WHERE {condition} RETURNING column1"
+            matched.update(row[0] for row in self.execute(statement, [*itertools.chain(*chunk)]))
         return matched
 
     def at_commit(self, query: str, rows: Iterable[Sequence[Any]]) -> None:

@@ -111,20 +111,24 @@ def cause_of(error: Exception, *addresses: Address) -> str:
 
 
 def _update_rows_together(db: Connection, operations: list[Operation]) -> None:
-    """Saves a round trip for each run whose first operation in this transaction is an `Append`."""
+    """Updates the rows of many runs with one statement, which saves a round trip for each run.
+
+    Only a run's first operation qualifies, since its later operations depend on the result. An
+    `Append` whose row is not updated here updates the row itself, or raises the reason.
+    """
     by_query: defaultdict[str, list[tuple[Append, RowUpdate]]] = defaultdict(list)
-    earlier: set[str | None] = set()
+    seen_runs: set[str | None] = set()
     for operation in operations:
         if isinstance(append := operation.work, Append):
-            append.applied = None  # An earlier attempt may have been rolled back.
-            with contextlib.suppress(JournalError):  # The operation raises that again by itself.
-                if operation.run not in earlier and (update := append.usual_update(db)):
+            append.executed_update = None  # An earlier attempt may have been rolled back.
+            with contextlib.suppress(JournalError):
+                if operation.run not in seen_runs and (update := append.fast_path_update(db)):
                     by_query[update.query].append((append, update))
-        earlier.add(operation.run)
-    for query, alike in by_query.items():
-        for position in db.update_each(query, [update.values for _, update in alike]):
-            append, update = alike[position]
-            append.applied = update
+        seen_runs.add(operation.run)
+    for query, appends in by_query.items():
+        for position in db.update_each(query, [update.values for _, update in appends]):
+            append, update = appends[position]
+            append.executed_update = update
 
 
 class _PostgresThread(ConnectionThread):

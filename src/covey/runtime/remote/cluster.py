@@ -21,7 +21,10 @@ LINGER_SECONDS = 0.02
 CHUNKS_WANTED = 32
 # Runs that end quickly go in fewer chunks, each with as many as have ended in this time.
 MIN_CHUNKS, CHUNK_SECONDS = 4, 0.5
-MANY_CHILDREN = 500
+# The longest that pending runs wait for any one thing, such as a full chunk.
+MAX_LINGER_SECONDS = 0.5
+# For fewer children, the chunks that a sample could save are not worth its delay.
+MIN_CHILDREN_TO_SAMPLE = 500
 RUNS_POLLED_A_SECOND = 5000
 
 
@@ -29,7 +32,7 @@ class Cluster:
     def __init__(self, scheduler: Scheduler, outbox: Outbox) -> None:
         self.scheduler, self._outbox = scheduler, outbox
         self._pending: list[str] = []
-        self._is_lingering = False
+        self._is_notification_scheduled = False
         self._children: set[asyncio.Task[Any]] = set()
         self._watched: dict[asyncio.Future[QueueState | None], tuple[str, int | None, bool]] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -63,10 +66,13 @@ class Cluster:
 
     def _chunk_size(self, outstanding: int) -> int:
         """Temporal's cost is for each chunk, so runs that end quickly go in large ones."""
+        quick = min(self._recent_endings(), outstanding // MIN_CHUNKS)
+        return max(1, min(max(outstanding // CHUNKS_WANTED, quick), self._max_chunk))
+
+    def _recent_endings(self) -> int:
         while self._ended_at and self._ended_at[0] < time.monotonic() - CHUNK_SECONDS:
             self._ended_at.popleft()
-        quick = min(len(self._ended_at), outstanding // MIN_CHUNKS)
-        return max(1, min(max(outstanding // CHUNKS_WANTED, quick), self._max_chunk))
+        return len(self._ended_at)
 
     async def notify_overdue(self) -> None:
         """Notify Temporal of answered runs, and of queued runs whose submitters died too soon."""
@@ -74,15 +80,15 @@ class Cluster:
             if runs := await self._outbox.overdue():
                 await self.notify(runs)
 
-    def add_child(self, following: "asyncio.Task[Any]") -> None:
-        """A child run is outstanding, and so counts for the size of chunks, until this is done."""
-        self._children.add(following)
-        following.add_done_callback(self._children.remove)
+    def track_child(self, task: "asyncio.Task[Any]") -> None:
+        """Count a child run as outstanding until `task` ends. The count sets the chunk size."""
+        self._children.add(task)
+        task.add_done_callback(self._children.remove)
 
     def notify_soon(self, run: str) -> None:
         """Notify Temporal shortly, together with other runs that arrive meanwhile."""
-        if not self._is_lingering:
-            self._is_lingering = True
+        if not self._is_notification_scheduled:
+            self._is_notification_scheduled = True
             self._spawn(asyncio.create_task(self._notify_pending()))
         self._pending.append(run)
 
@@ -100,7 +106,7 @@ class Cluster:
 
     async def aclose(self) -> None:
         self._closing.set()
-        while self._tasks:
+        while self._tasks:  # `_notify_pending` may start more tasks meanwhile.
             await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def _spawn(self, task: "asyncio.Task[None]") -> None:
@@ -108,26 +114,30 @@ class Cluster:
         task.add_done_callback(self._tasks.remove)
 
     async def _notify_pending(self) -> None:
-        if len(self._children) >= MANY_CHILDREN and not self._submitted:
-            # The first chunks show whether the runs end quickly, so that the rest can be large.
-            first = len(self._children) // MIN_CHUNKS
-            await _linger_until(lambda: len(self._pending) >= first)
-            self._send(first)
-            await _linger_until(lambda: len(self._ended_at) >= first / 2)
-        await _linger_until(self._should_send)
-        self._send(len(self._pending))
-        self._is_lingering = False
+        if len(self._children) >= MIN_CHILDREN_TO_SAMPLE and not self._notified_count:
+            await self._notify_sample(len(self._children) // MIN_CHUNKS)
+        await _wait_briefly_until(self._should_notify)
+        self._notify_first(len(self._pending))
+        self._is_notification_scheduled = False
+
+    async def _notify_sample(self, size: int) -> None:
+        """If these runs end quickly, the remaining runs then go in larger chunks."""
+        await _wait_briefly_until(lambda: len(self._pending) >= size)
+        self._notify_first(size)
+        # The very first endings are too few to raise the chunk size.
+        await _wait_briefly_until(lambda: self._recent_endings() >= min(size / 2, self._max_chunk))
 
     @property
-    def _submitted(self) -> int:
+    def _notified_count(self) -> int:
+        """How many runs Temporal has. An estimate, since a pending run may not be watched yet."""
         return max(0, len(self._watched) - len(self._pending))
 
-    def _should_send(self) -> bool:
+    def _should_notify(self) -> bool:
         """Wait for a full chunk only while the workers have enough to do."""
         size = self._chunk_size(len(self._children))
-        return len(self._pending) >= size or self._submitted < 2 * size
+        return len(self._pending) >= size or self._notified_count < 2 * size
 
-    def _send(self, count: int) -> None:
+    def _notify_first(self, count: int) -> None:
         runs, self._pending = self._pending[:count], self._pending[count:]
         if runs:
             self._spawn(asyncio.create_task(self._notify_children(runs)))
@@ -155,9 +165,9 @@ class Cluster:
         self._watching = False
 
 
-async def _linger_until(condition: Callable[[], bool]) -> None:
-    """Waits for at least `LINGER_SECONDS`, and gives up after `CHUNK_SECONDS`."""
-    for _ in range(round(CHUNK_SECONDS / LINGER_SECONDS)):
+async def _wait_briefly_until(condition: Callable[[], bool]) -> None:
+    """Waits for at least `LINGER_SECONDS`, and gives up after `MAX_LINGER_SECONDS`."""
+    for _ in range(round(MAX_LINGER_SECONDS / LINGER_SECONDS)):
         await asyncio.sleep(LINGER_SECONDS)
         if condition():
             return

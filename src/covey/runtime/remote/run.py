@@ -39,7 +39,7 @@ class RemoteRun(Runner):
         self._interruption: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         super().__init__(command, services, runner_for)
         if self._is_child:
-            self._cluster.add_child(self.task)
+            self._cluster.track_child(self.task)
 
     @override
     def interrupt(self) -> None:

@@ -61,7 +61,8 @@ class RunWriter:
         self._written: list[asyncio.Future[None]] | None = None
         """The futures that wait for the latest batch. None unless it is being written."""
         self._unannounced: deque[ev.Event] = deque()
-        self._stored: set[str] = set()
+        self._stored: set[tuple[str, type]] = set()
+        """With the type, since an equal text without parts does not store a text's parts."""
         self._error: JournalError | None = None
         self._closed = False
         state.children_to_cancel.clear()  # Done already, when those events were written.
@@ -86,9 +87,9 @@ class RunWriter:
     def _omit_stored(self, texts: Texts) -> None:
         """Spares each step that has a shared value from checking that value's stored copy."""
         for hash in [hash for hash, text in texts.items() if isinstance(text, SharedText)]:
-            if hash in self._stored:
+            if (key := (hash, type(texts[hash]))) in self._stored:
                 del texts[hash]
-            self._stored.add(hash)
+            self._stored.add(key)
 
     def announce(self, event: ev.Event) -> None:
         if not (self._publish and self._publish.has_subscribers):

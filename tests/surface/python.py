@@ -15,7 +15,7 @@ INTERNAL = {
     "Failure": "of",
     "Job": "__init__",
     "Memory": "__init__",
-    "Message": "encodings without_thinking",
+    "Message": "blocks encodings pieces without_thinking",
     "ModelAgent": "delegates_in inherits_model restored sampling skill_names team toolset traits",
     "UiAgent": "called kind options traits",
     "Options": "given known_keys of",

@@ -89,14 +89,11 @@ class Connection:
 
     def executemany(self, query: str, rows: Iterable[Sequence[Any]], /) -> None:
         # Not a pipeline, because mid-pipeline the server would wait for ever for a frozen client.
-        waiting = iter(rows)
-        if (row := re.search(r"(?<=VALUES )\([?, ]+\)", query)) is None:
-            for values in waiting:
+        if row := re.search(r"(?<=VALUES )\([?, ]+\)", query):
+            self._execute_in_chunks(query, row[0], rows)
+        else:
+            for values in rows:
                 self.execute(query, values)
-            return
-        while some := list(itertools.islice(waiting, ROWS_AT_ONCE)):
-            for_all = query.replace(row[0], ", ".join([row[0]] * len(some)))
-            self.execute(for_all, [*itertools.chain(*some)])
 
     def update_each(self, query: str, rows: Sequence[Sequence[Any]]) -> set[int]:
         """Like `executemany` for an UPDATE. Returns the positions of the rows that matched.
@@ -108,13 +105,20 @@ class Connection:
         columns = itertools.count(2)  # The first column holds the position.
         change, condition = re.sub(r"\?", lambda _: f"column{next(columns)}", query).split("WHERE")
         placeholders = f"(?{', ?' * len(rows[0])})"
+        given = f"(VALUES {placeholders}) AS given"
+        statement = f"{change} FROM {given} WHERE {condition} RETURNING column1"
         numbered = ((position, *row) for position, row in enumerate(rows))
-        matched: set[int] = set()
-        while chunk := list(itertools.islice(numbered, ROWS_AT_ONCE)):
-            table = f"(VALUES {', '.join([placeholders] * len(chunk))}) AS given"
-            statement = f"{change} FROM {table} WHERE {condition} RETURNING column1"
-            matched.update(row[0] for row in self.execute(statement, [*itertools.chain(*chunk)]))
-        return matched
+        return {row[0] for row in self._execute_in_chunks(statement, placeholders, numbered)}
+
+    def _execute_in_chunks(
+        self, query: str, placeholders: str, rows: Iterable[Sequence[Any]]
+    ) -> list[Any]:
+        """Repeats the query's `placeholders` for each row. Returns what the statements return."""
+        waiting, returned = iter(rows), list[Any]()
+        while chunk := list(itertools.islice(waiting, ROWS_AT_ONCE)):
+            for_all = query.replace(placeholders, ", ".join([placeholders] * len(chunk)))
+            returned += self.execute(for_all, [*itertools.chain(*chunk)]).fetchall()
+        return returned
 
     def at_commit(self, query: str, rows: Iterable[Sequence[Any]]) -> None:
         """The runs that share a transaction then share one statement."""

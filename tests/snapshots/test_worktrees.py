@@ -3,6 +3,7 @@ import asyncio
 import pytest
 
 import covey
+from covey.snapshots.worktrees import MAX_DIFF_SHOWN
 from tests.snapshots.conftest import LINES, edit, shell
 
 pytestmark = pytest.mark.slow
@@ -50,6 +51,25 @@ async def test_calls_work_apart_through_a_wait_and_are_merged(runtime, tree, has
     assert not (tree.root / ".git/worktrees").exists()
     assert len((await runtime.undo(run)).result) == 2
     assert tree.state() == before
+
+
+async def test_clipping_a_conflicts_diff_leaves_no_part_of_a_secret(tree):
+    secret = "s3cr3t-" + "0123456789" * 40
+
+    def write(folder):
+        # The diff's limit falls within the secret.
+        (folder / "a.txt").write_text("x" * (MAX_DIFF_SHOWN - 400) + secret)
+        tree.write("a.txt", "changed meanwhile\n")
+
+    async def work(ctx: covey.Context):
+        await ctx.step("write", write, ctx.workspace)
+
+    async with covey.Runtime(folder=tree.root, secrets=[secret]) as runtime:
+        outcome = await runtime.run(isolated(work))
+        shown = repr(await runtime.events(outcome.run))
+
+    assert outcome.error.kind == "conflict"
+    assert ("+xxx" in shown, secret[:20] in shown) == (True, False)
 
 
 async def test_a_conflict_goes_to_the_caller_and_the_work_is_kept_until_a_purge(runtime, tree):

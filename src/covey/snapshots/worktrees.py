@@ -78,8 +78,7 @@ class Worktrees:
                 result = await proceed(call)
                 # Record the failure before the result, or a resume could merge an invalid result.
                 if failure := validation_failure(call, result):
-                    changes = await self._changes(frame, notes)
-                    diff = frame.run.services.secrets.mask(patch(changes))[:MAX_DIFF_SHOWN]
+                    diff = _shown_diff(frame, await self._changes(frame, notes))
                     frame.note(f"{FAILED_VALIDATION}{number}", plain(failure) | {"diff": diff})
                 frame.note(f"{RESULT}{number}", result)
             if invalid := latest_note(frame.state, FAILED_VALIDATION):
@@ -155,9 +154,8 @@ class Worktrees:
                 raise Conflict(listed(unguarded), partial={"files": unguarded})
             await self._recorder.apply(frame, outer.root, changes, f"{_MERGED}{number}")
         except Conflict as conflict:
-            raise _merge_conflict(
-                conflict, changes, call_notes[f"{RESULT}{number}"], inner.root
-            ) from None
+            diff, result = _shown_diff(frame, changes), call_notes[f"{RESULT}{number}"]
+            raise _merge_conflict(conflict, diff, result, inner.root) from None
         if frame.parent and frame.parent.scope.worktree:
             note_written(frame.parent, (each.path for each in changes))
 
@@ -221,10 +219,13 @@ def _differs(copy: Path, original: Path) -> bool:
     return len({(each.stat().st_size, each.stat().st_mtime_ns) for each in (copy, original)}) > 1
 
 
-def _merge_conflict(
-    conflict: Conflict, changes: list[Change], result: Json, root: Path
-) -> Conflict:
-    diff = patch(changes)[:MAX_DIFF_SHOWN]
+def _shown_diff(frame: Frame, changes: list[Change]) -> str:
+    # Mask before clipping, or the clip could leave half of a secret.
+    masked: str = frame.run.services.secrets.mask(patch(changes))
+    return masked[:MAX_DIFF_SHOWN]
+
+
+def _merge_conflict(conflict: Conflict, diff: str, result: Json, root: Path) -> Conflict:
     return Conflict(
         f"its changes were not merged, since these files are in conflict: {conflict}. "
         f"All of its work is kept in {root}. A resume merges it again, once those files are "
